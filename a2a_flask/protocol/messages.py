@@ -1,0 +1,186 @@
+"""What agents and their callers exchange: parts, messages, artifacts, tasks and events."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, IntEnum
+from typing import Any, Final, Literal, TypeAlias
+
+from .presence import ALWAYS, ONE_OF, REQUIRED
+from .states import TaskState
+
+MAX_PARTS: Final = 1000
+
+Metadata: TypeAlias = dict[str, Any]
+
+
+def new_id() -> str:
+    """A version 7 UUID. Ids sort by age, which keeps inserts at one end of an index."""
+    millis, nanos = divmod(time.time_ns(), 1_000_000)
+    clock, noise = f"{millis:012x}", os.urandom(8).hex()
+    variant = "89ab"[int(noise[0], 16) & 3]
+    fraction = nanos * 4096 // 1_000_000
+    return f"{clock[:8]}-{clock[8:]}-7{fraction:03x}-{variant}{noise[1:4]}-{noise[4:]}"
+
+
+class Role(IntEnum):
+    """Who wrote a message."""
+
+    UNSPECIFIED = 0
+    USER = 1
+    AGENT = 2
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class _Null(Enum):
+    JSON_NULL = "null"
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+#: The ``data`` of a part that holds JSON's ``null``. ``None`` there means "not a data part".
+JSON_NULL: Final = _Null.JSON_NULL
+
+
+@dataclass(kw_only=True, slots=True)
+class Part:
+    """One piece of content. Exactly one of ``text``, ``raw``, ``url`` and ``data`` is set."""
+
+    text: str | None = field(default=None, metadata=ONE_OF)
+    raw: bytes | None = field(default=None, metadata=ONE_OF)
+    url: str | None = field(default=None, metadata=ONE_OF)
+    data: Any = field(default=None, metadata=ONE_OF)
+    metadata: Metadata | None = None
+    filename: str = ""
+    media_type: str = ""
+
+
+@dataclass(kw_only=True, slots=True)
+class Message:
+    """One thing said by a user or an agent."""
+
+    message_id: str = field(default_factory=new_id, metadata=REQUIRED)
+    context_id: str = ""
+    task_id: str = ""
+    role: Role = field(default=Role.USER, metadata=REQUIRED)
+    parts: list[Part] = field(metadata={**REQUIRED, "limit": MAX_PARTS})
+    metadata: Metadata | None = None
+    extensions: list[str] = field(default_factory=list)
+    reference_task_ids: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        """The text parts, one to a line."""
+        return "\n".join(part.text for part in self.parts if part.text is not None)
+
+    @property
+    def state(self) -> TaskState:
+        """COMPLETED, so that code can treat a direct answer as it treats a task."""
+        return TaskState.COMPLETED
+
+
+@dataclass(kw_only=True, slots=True)
+class Artifact:
+    """A result of a task. A handler may leave ``artifact_id`` for the server to choose."""
+
+    artifact_id: str = field(default="", metadata=ALWAYS)
+    name: str = ""
+    description: str = ""
+    parts: list[Part] = field(default_factory=list, metadata=ALWAYS)
+    metadata: Metadata | None = None
+    extensions: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        """The text parts run together, as the chunks of one answer are."""
+        return "".join(part.text for part in self.parts if part.text)
+
+
+@dataclass(kw_only=True, slots=True)
+class TaskStatus:
+    """A task's state, with what the agent said about it."""
+
+    state: TaskState = field(default=TaskState.UNSPECIFIED, metadata=ALWAYS)
+    message: Message | None = None
+    timestamp: datetime | None = None
+
+
+@dataclass(kw_only=True, slots=True)
+class Task:
+    """A piece of work: its status, its results so far and the messages exchanged about it."""
+
+    id: str = field(metadata=REQUIRED)
+    context_id: str = ""
+    status: TaskStatus = field(metadata=REQUIRED)
+    artifacts: list[Artifact] = field(default_factory=list)
+    history: list[Message] = field(default_factory=list)
+    metadata: Metadata | None = None
+
+    @property
+    def state(self) -> TaskState:
+        """Short for ``status.state``."""
+        return self.status.state
+
+    @property
+    def text(self) -> str:
+        """The agent's question if it is paused; else the artifacts' text, or the status's."""
+        said = self.status.message.text if self.status.message else ""
+        if said and self.state.paused:
+            return said
+        return "\n".join(filter(None, (artifact.text for artifact in self.artifacts))) or said
+
+
+@dataclass(kw_only=True, slots=True)
+class TaskStatusUpdateEvent:
+    """A change of state, or a progress note."""
+
+    task_id: str = field(metadata=REQUIRED)
+    context_id: str = field(default="", metadata=ALWAYS)
+    status: TaskStatus = field(metadata=REQUIRED)
+    metadata: Metadata | None = None
+
+
+@dataclass(kw_only=True, slots=True)
+class TaskArtifactUpdateEvent:
+    """An artifact, or with ``append`` one more chunk of it."""
+
+    task_id: str = field(metadata=REQUIRED)
+    context_id: str = field(default="", metadata=ALWAYS)
+    artifact: Artifact = field(metadata=REQUIRED)
+    append: bool = False
+    last_chunk: bool = False
+    metadata: Metadata | None = None
+
+
+Event: TypeAlias = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+
+
+@dataclass(kw_only=True, slots=True)
+class StreamResponse:
+    """The wrapper in which an event travels on a stream or to a webhook."""
+
+    task: Task | None = field(default=None, metadata=ONE_OF)
+    message: Message | None = field(default=None, metadata=ONE_OF)
+    status_update: TaskStatusUpdateEvent | None = field(default=None, metadata=ONE_OF)
+    artifact_update: TaskArtifactUpdateEvent | None = field(default=None, metadata=ONE_OF)
+
+    @classmethod
+    def of(cls, event: Event) -> "StreamResponse":
+        """Wrap an event."""
+        if isinstance(event, TaskArtifactUpdateEvent):
+            return cls(artifact_update=event)
+        if isinstance(event, TaskStatusUpdateEvent):
+            return cls(status_update=event)
+        return cls(task=event) if isinstance(event, Task) else cls(message=event)
+
+    @property
+    def event(self) -> Event:
+        """Whichever field is set."""
+        event = self.artifact_update or self.status_update or self.task or self.message
+        if event is None:
+            raise ValueError("This StreamResponse holds no event.")
+        return event

@@ -1,0 +1,117 @@
+"""Card signatures: JSON Web Signatures over the card's RFC 8785 form."""
+
+import json
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Final, TypeAlias
+
+from ..extras import require
+from .card import AgentCard, AgentCardSignature
+from .codec import dump, load
+from .errors import UntrustedAgentError
+from .legacy import upgrade_card
+
+#: A JSON Web Key as a dict. It must name its ``kid`` and ``alg``.
+Jwk: TypeAlias = Mapping[str, Any]
+
+_MAX_SIGNATURES: Final = 32
+
+
+def sign_card(card: AgentCard, keys: Iterable[Jwk]) -> AgentCard:
+    """The card, signed by each private key. Two keys at once carry verifiers through a rotation.
+
+    Implementations disagree on whether empty fields are signed, so a card that has any gets a
+    signature of each kind.
+    """
+    imported = [(jwk, _import_key(jwk)) for jwk in keys]
+    from joserfc import jws
+
+    signatures = []
+    for jwk, key in imported:
+        header = {"alg": jwk["alg"], "typ": "JOSE", "kid": jwk["kid"]}
+        for payload in _payloads(dump(card)):
+            compact = jws.serialize_compact(header, payload, key, algorithms=[jwk["alg"]])
+            protected, _, signature = compact.split(".")
+            signatures.append(AgentCardSignature(protected=protected, signature=signature))
+    return replace(card, signatures=signatures)
+
+
+def verify_card(card: AgentCard | Mapping[str, Any], keys: Iterable[Jwk]) -> AgentCard:
+    """The card, if one of the public keys signed it; else ``UntrustedAgentError``.
+
+    ``card`` may be the JSON as it was served. Each key is used with its own ``alg`` alone, and
+    nothing is fetched: a ``jku`` or ``jwk`` in a signature's header is ignored.
+    """
+    trusted = [(jwk, _import_key(jwk)) for jwk in keys]
+    from joserfc.errors import JoseError
+    from joserfc.jws import JWSRegistry
+
+    served = dump(card) if isinstance(card, AgentCard) else dict(card)
+    parsed = card if isinstance(card, AgentCard) else load(AgentCard, upgrade_card(served))
+    if not parsed.signatures:
+        raise UntrustedAgentError("The agent's card is not signed.")
+    try:
+        payloads = [urlsafe_b64encode(p).rstrip(b"=") for p in _payloads(dump(parsed), served)]
+    except ValueError as error:
+        raise UntrustedAgentError(f"The agent's card has no canonical form: {error}") from None
+    for signature in parsed.signatures[:_MAX_SIGNATURES]:
+        for jwk, key in trusted:
+            try:
+                header = json.loads(urlsafe_b64decode(signature.protected + "=="))
+                if (header["kid"], header["alg"]) != (jwk["kid"], jwk["alg"]) or "crit" in header:
+                    continue
+                algorithm = JWSRegistry(algorithms=[jwk["alg"]]).get_alg(jwk["alg"])
+                algorithm.check_key(key)
+                proof = urlsafe_b64decode(signature.signature + "==")
+                prefix = signature.protected.encode() + b"."
+                if any(algorithm.verify(prefix + payload, proof, key) for payload in payloads):
+                    return parsed
+            except (JoseError, ValueError, KeyError, TypeError, RecursionError):
+                continue
+    raise UntrustedAgentError("No trusted key verifies the signature of the agent's card.")
+
+
+def check_signing_key(jwk: Jwk) -> Jwk:
+    """The key, if it can sign."""
+    _import_key(jwk)
+    from joserfc.errors import JoseError
+
+    try:
+        sign_card(AgentCard(name="probe"), [jwk])
+    except (JoseError, ValueError):
+        raise ValueError(f"The key {jwk['kid']!r} is not a private key for its alg.") from None
+    return jwk
+
+
+def _import_key(jwk: Jwk) -> Any:
+    """The joserfc key, or a ``ValueError`` that shows nothing of it."""
+    require("signing", "joserfc", "rfc8785")
+    from joserfc.errors import JoseError
+    from joserfc.jwk import import_key
+
+    if not isinstance(jwk, Mapping) or not jwk.get("kid") or jwk.get("alg") in (None, "none"):
+        raise ValueError('A key must be a JSON Web Key, as a dict, with a "kid" and an "alg".')
+    try:
+        return import_key(dict(jwk))
+    except (JoseError, ValueError, KeyError, TypeError):
+        raise ValueError(f"The key {jwk['kid']!r} is not a valid JSON Web Key.") from None
+
+
+def _payloads(known: dict[str, Any], *others: dict[str, Any]) -> list[bytes]:
+    """The distinct canonical forms: the specification's, the pruned one, and any as served."""
+    import rfc8785
+
+    forms = (known, _pruned(known), *others)
+    unsigned = ({k: v for k, v in form.items() if k != "signatures"} for form in forms)
+    return list(dict.fromkeys(map(rfc8785.dumps, unsigned)))
+
+
+def _pruned(value: Any) -> Any:
+    """Without empty strings, arrays and objects, as the Python and JavaScript SDKs sign."""
+    empty: tuple[Any, ...] = (None, "", [], {})
+    if isinstance(value, dict):
+        return {k: kept for k, v in value.items() if (kept := _pruned(v)) not in empty}
+    if isinstance(value, list):
+        return [kept for item in value if (kept := _pruned(item)) not in empty]
+    return value
