@@ -1,0 +1,162 @@
+"""The interface between the runtime and a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from typing import Final
+
+from .records import Change, Entry, Head, Phase, Position, Receipt, Scope, Search, TaskRow, Webhook
+
+PAGE: Final = 200
+
+
+class StoreError(Exception):
+    """The store failed. A write that raises this may have been committed all the same."""
+
+
+class StoreRefusedError(StoreError):
+    """The store works, and will never take this write."""
+
+
+class FormatError(StoreError):
+    """The stored format is not the one that this version reads."""
+
+
+class Feed(ABC):
+    """News of commits by any process, from the moment the feed was opened."""
+
+    @abstractmethod
+    def poll(self, pause: float) -> dict[str, Head]:
+        """Wait for news: ``pause`` seconds if the store must be polled, and at most a second."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Store(ABC):
+    """Tasks, their logs and webhooks, and the leases of the processes that serve them.
+
+    Methods are safe to call from any thread or greenlet, and raise only ``StoreError``.
+    """
+
+    @abstractmethod
+    def migrate(self) -> int:
+        """Bring the stored format up to date, under a lock, and return its version."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def commit(self, changes: Sequence[Change]) -> list[int | None]:
+        """Durably apply each change whose conditions hold; at most one for each task.
+
+        Returns where each log now ends, or None for a change that was refused. Appending makes
+        the task's idle webhooks due.
+        """
+
+    @abstractmethod
+    def delete(self, task_ids: Collection[str]) -> None:
+        """Remove tasks and everything that belongs to them."""
+
+    @abstractmethod
+    def task(self, task_id: str, scope: Scope | None = None) -> TaskRow | None:
+        """A task's row. With a scope, someone else's task is as good as none."""
+
+    @abstractmethod
+    def heads(self, task_ids: Sequence[str]) -> dict[str, Head]: ...
+
+    @abstractmethod
+    def entries(self, task_id: str, after: int, *, artifacts: bool = True) -> list[Entry]:
+        """The next page of a log; empty at its end."""
+
+    @abstractmethod
+    def notes(self, task_id: str) -> dict[str, bytes]: ...
+
+    @abstractmethod
+    def receipt(self, key: str) -> Receipt | None: ...
+
+    @abstractmethod
+    def search(self, search: Search, before: Position | None, limit: int) -> list[TaskRow]:
+        """Matching tasks, the most recently updated first."""
+
+    @abstractmethod
+    def count(self, search: Search) -> int: ...
+
+    @abstractmethod
+    def in_phase(
+        self,
+        agent: str,
+        phase: Phase,
+        past: Position | None,
+        limit: int,
+        newest_first: bool = False,
+    ) -> list[TaskRow]:
+        """An agent's tasks of every caller, by the time of their last update."""
+
+    @abstractmethod
+    def count_waiting(self, agent: str) -> int: ...
+
+    @abstractmethod
+    def feed(self) -> Feed: ...
+
+    @abstractmethod
+    def renew(self, worker: str, lease: float) -> None:
+        """Note that a process is alive for ``lease`` more seconds, by the store's clock."""
+
+    @abstractmethod
+    def resign(self, worker: str) -> None: ...
+
+    @abstractmethod
+    def living(self, grace: float) -> set[str]:
+        """The processes that may still own tasks.
+
+        One whose lease has run out gets ``grace`` seconds more from when that is first noticed.
+        After an outage, then, all have time to renew before any is taken for dead.
+        """
+
+    @abstractmethod
+    def webhooks(self, task_id: str) -> list[Webhook]:
+        """A task's webhooks, ordered by key."""
+
+    @abstractmethod
+    def put_webhook(self, webhook: Webhook) -> None:
+        """Add a webhook, or replace the task's webhook of that key."""
+
+    @abstractmethod
+    def update_webhook(self, webhook: Webhook, expect: str) -> bool:
+        """Save a webhook's progress if its fence is still ``expect``.
+
+        One that would go idle although its task's log has grown is left due instead.
+        """
+
+    @abstractmethod
+    def delete_webhook(self, task_id: str, key: str) -> None: ...
+
+    @abstractmethod
+    def due_webhooks(
+        self, agent: str, until: int, skip_origins: Collection[str], limit: int
+    ) -> list[Webhook]:
+        """The longest overdue first."""
+
+    def log(self, row: TaskRow, *, artifacts: bool = True) -> Iterator[Entry]:
+        """A log up to the row's last entry, a page at a time.
+
+        If it is compacted meanwhile, the entry that stands for all the others comes last.
+        """
+        cursor = 0
+        while cursor < row.seq and (page := self.entries(row.id, cursor, artifacts=artifacts)):
+            for entry in page:
+                if entry.seq > row.seq and not entry.body.startswith(b'{"task":'):
+                    return
+                yield entry
+                cursor = entry.seq
+
+    def each_in_phase(
+        self, agent: str, phase: Phase, newest_first: bool = False
+    ) -> Iterator[TaskRow]:
+        position = None
+        while True:
+            page = self.in_phase(agent, phase, position, PAGE, newest_first)
+            yield from page
+            if len(page) < PAGE:
+                return
+            position = Position(page[-1].updated, page[-1].id)

@@ -1,0 +1,1 @@
+"""The store on SQLite, MySQL, MariaDB and PostgreSQL."""

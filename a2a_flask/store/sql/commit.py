@@ -1,0 +1,106 @@
+"""A group of changes as the statements of one transaction."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+from ..records import Change, Webhook, digest
+from . import statements as sql
+from .pool import Connection
+
+#: Small enough for MySQL's smallest usual packet, even when PyMySQL doubles it as hex.
+PIECE_BYTES: Final = 256 * 1024
+
+
+def apply(connection: Connection, changes: Sequence[Change]) -> list[int | None]:
+    heads: dict[str, int | None] = {}
+    # One locking order for all processes, so that two groups cannot deadlock.
+    for change in sorted(changes, key=lambda change: change.row.id):
+        heads[change.row.id] = _apply_to_row(connection, change)
+    applied = [(change, head) for change in changes if (head := heads[change.row.id]) is not None]
+    for change, _ in applied:
+        _apply_to_belongings(connection, change)
+    if any(change.entries for change, _ in applied):
+        connection.insert_all(sql.insert_event, _event_rows(applied))
+    grown = {
+        change.row.id: (head, change.row.fence)
+        for change, head in applied
+        if change.expect is not None and change.entries and not change.compacts
+    }
+    if grown:
+        connection.run(sql.wake_webhooks, *sql.listed(grown))
+        connection.run(sql.insert_change, {"heads": json.dumps(grown).encode()})
+    return [heads[change.row.id] for change in changes]
+
+
+def _apply_to_row(connection: Connection, change: Change) -> int | None:
+    if change.receipt is None:
+        return _write_row(connection, change)
+    receipt = {**change.receipt._asdict(), "id": change.receipt.key}
+    if not connection.run(sql.insert_receipt, receipt).rowcount:
+        return None
+    head = _write_row(connection, change)
+    if head is None:
+        connection.run(sql.delete_receipt, receipt)
+    return head
+
+
+def _write_row(connection: Connection, change: Change) -> int | None:
+    row, added = change.row, len(change.entries)
+    values: dict[str, Any] = row._asdict()
+    values.update(state=int(row.state), phase=int(row.phase))
+    if change.expect is None:
+        scope = row.scope
+        values["scope_key"], values["context_key"] = row.listed_under
+        values.update(
+            seq=added,
+            agent_key=digest(scope.agent),
+            agent=scope.agent.encode(),
+            tenant=scope.tenant.encode(),
+            caller=scope.caller.encode(),
+            context_id=row.context_id.encode(),
+        )
+        return added if connection.run(sql.insert_task, values).rowcount else None
+    values.update(expect=change.expect, after=change.after, added=added)
+    if not connection.run(sql.update_task, values, change.after is not None).rowcount:
+        return None
+    if change.after is not None:
+        return change.after + added
+    return int(connection.rows(sql.select_heads, *sql.listed([row.id]))[0][1])
+
+
+def _apply_to_belongings(connection: Connection, change: Change) -> None:
+    task_id = change.row.id
+    if change.compacts:
+        values, size = sql.listed([task_id])
+        for table in ("events", "notes"):
+            connection.run(sql.delete_belongings, values, table, size)
+    for name, body in change.notes.items():
+        if change.expect is not None:
+            connection.run(sql.delete_note, {"id": task_id, "name": name})
+        connection.insert_all(sql.insert_note, ((task_id, name, *p) for p in _pieces(body)))
+    if change.webhook:
+        put_webhook(connection, change.webhook)
+
+
+def webhook_values(webhook: Webhook) -> dict[str, Any]:
+    return {**webhook._asdict(), "name": webhook.key}
+
+
+def put_webhook(connection: Connection, webhook: Webhook) -> None:
+    connection.run(sql.delete_webhook, webhook_values(webhook))
+    connection.run(sql.insert_webhook, webhook_values(webhook))
+
+
+def _event_rows(applied: list[tuple[Change, int]]) -> Iterator[tuple[object, ...]]:
+    for change, head in applied:
+        for seq, entry in enumerate(change.entries, head - len(change.entries) + 1):
+            for piece, body in _pieces(entry.body):
+                yield change.row.id, seq, piece, int(entry.state), body
+
+
+def _pieces(body: bytes) -> Iterator[tuple[int, bytes]]:
+    """Numbered upwards to 0, so that a reader knows the last piece when it sees it."""
+    starts = range(0, len(body) or 1, PIECE_BYTES)
+    for piece, start in enumerate(starts, 1 - len(starts)):
+        yield piece, body[start : start + PIECE_BYTES]

@@ -1,0 +1,124 @@
+"""Connections, lent out for one operation at a time, with their compiled statements."""
+
+import queue
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Final, TypeVar
+
+import peewee
+
+from ..base import StoreError, StoreRefusedError
+from .dialects import Dialect, Memory
+from .statements import Slot
+
+T = TypeVar("T")
+Builder = Callable[..., Any]
+Values = Mapping[str, object]
+
+_WAIT_SECONDS: Final = 10
+_REFUSALS: Final = ("DataError", "IntegrityError")
+
+
+class Connection:
+    """Building a peewee query costs ten times running it, so each shape is built just once."""
+
+    def __init__(self, dialect: Dialect, compiled: dict[Any, tuple[str, list[Any]]]) -> None:
+        self.database = dialect.connect()
+        # Straight to the driver: peewee would log the parameters, secrets among them.
+        self.cursor = self.database.cursor()
+        self.last_used = time.monotonic()
+        self._compiled = compiled
+
+    def run(self, builder: Builder, values: Values, *shape: object) -> Any:
+        """Run ``builder(*shape)`` with its slots filled from ``values``; returns the cursor."""
+        sql, parameters = self._compile(builder, shape)
+        self.cursor.execute(sql, [values[p.name] if type(p) is Slot else p for p in parameters])
+        return self.cursor
+
+    def rows(self, builder: Builder, values: Values, *shape: object) -> Sequence[Any]:
+        rows: Sequence[Any] = self.run(builder, values, *shape).fetchall()
+        return rows
+
+    def insert_all(self, builder: Builder, rows: Iterable[Sequence[object]]) -> None:
+        """Each row holds the values of the statement's columns, in their order."""
+        self.cursor.executemany(self._compile(builder, ())[0], rows)
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self.database.close()
+
+    def _compile(self, builder: Builder, shape: tuple[object, ...]) -> tuple[str, list[Any]]:
+        key = (builder, shape)
+        if key not in self._compiled:
+            self._compiled[key] = self.database.get_sql_context().sql(builder(*shape)).query()
+        return self._compiled[key]
+
+
+class Pool:
+    def __init__(self, dialect: Dialect, size: int) -> None:
+        self._dialect = dialect
+        self._compiled: dict[Any, tuple[str, list[Any]]] = {}
+        self._closed = False
+        # None is the right to open a connection. Last in, first out, so few are ever opened.
+        self._free: queue.LifoQueue[Connection | None] = queue.LifoQueue()
+        for _ in range(size):
+            self._free.put(None)
+
+    def use(self, work: Callable[[Connection], T], *, repeatable: bool = True) -> T:
+        """Run ``work`` on a connection. Repeatable work survives one that the server dropped."""
+        try:
+            connection = self._free.get(timeout=_WAIT_SECONDS)
+        except queue.Empty:
+            raise StoreError("All database connections are busy.") from None
+        try:
+            if connection and time.monotonic() - connection.last_used > self._dialect.reuse_seconds:
+                connection = self._discard(connection)
+            while True:
+                repeat = repeatable and connection is not None
+                try:
+                    connection = connection or Connection(self._dialect, self._compiled)
+                    result = work(connection)
+                except BaseException as error:
+                    connection = self._discard(connection)
+                    if not isinstance(
+                        error, (self._dialect.driver.Error, peewee.PeeweeException, OSError)
+                    ):
+                        raise
+                    if not repeat:
+                        raise _translated(error) from None
+                    repeatable = False
+                else:
+                    connection.last_used = time.monotonic()
+                    return result
+        finally:
+            if self._closed and connection:
+                connection.close()
+            self._free.put(None if self._closed else connection)
+
+    def _discard(self, connection: Connection | None) -> Connection | None:
+        """Closing is the one sure way to end a transaction and its locks after any failure."""
+        if connection and isinstance(self._dialect, Memory):
+            connection.database.connection().rollback()
+            return connection
+        if connection:
+            connection.close()
+        return None
+
+    def close(self) -> None:
+        self._closed = True
+        idle = []
+        with suppress(queue.Empty):
+            while True:
+                idle.append(self._free.get_nowait())
+        for connection in idle:
+            if connection:
+                connection.close()
+            self._free.put(None)
+
+
+def _translated(error: BaseException) -> StoreError:
+    refused = any(kind.__name__ in _REFUSALS for kind in type(error).__mro__)
+    # Later lines of a driver's message may quote the row.
+    first_line = str(error).partition("\n")[0][:300]
+    return (StoreRefusedError if refused else StoreError)(f"{type(error).__name__}: {first_line}")

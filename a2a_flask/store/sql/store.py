@@ -1,0 +1,243 @@
+"""The store's operations in SQL."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Final, TypeVar
+
+from ...protocol.states import TaskState
+from ..address import Address
+from ..base import PAGE, Feed, FormatError, Store
+from ..records import (
+    NEVER,
+    Change,
+    Entry,
+    Head,
+    Phase,
+    Position,
+    Receipt,
+    Scope,
+    Search,
+    TaskRow,
+    Webhook,
+    digest,
+)
+from . import commit, migrations
+from . import statements as sql
+from .dialects import DIALECTS
+from .feed import SqlFeed
+from .pool import Builder, Connection, Pool, Values
+
+T = TypeVar("T")
+
+# Nothing else is ever stored as an id, and PostgreSQL raises on a NUL even in a WHERE.
+_POSSIBLE_ID: Final = re.compile(r"[!-~]{1,40}")
+_STATES: Final = tuple(TaskState)
+
+
+class SqlStore(Store):
+    def __init__(self, address: Address, lease: float, *, migrate: bool) -> None:
+        self._dialect = dialect = DIALECTS[address.kind](address, lease)
+        # Two pools, so that a flood of reads cannot hold up a commit or a heartbeat.
+        self._writers = Pool(dialect, dialect.writers)
+        self._readers = Pool(dialect, dialect.readers) if dialect.readers else self._writers
+        self._may_migrate = migrate or address.kind == "memory"
+        self._checked = False
+        self._old_news = 0
+
+    def migrate(self) -> int:
+        version = self._writers.use(lambda c: migrations.migrate(c, self._dialect))
+        self._checked = True
+        return version
+
+    def close(self) -> None:
+        self._readers.close()
+        self._writers.close()
+        self._dialect.close()
+
+    def commit(self, changes: Sequence[Change]) -> list[int | None]:
+        return self._transact(lambda c: commit.apply(c, changes), repeatable=False)
+
+    def delete(self, task_ids: Collection[str]) -> None:
+        def work(connection: Connection) -> None:
+            values, size = sql.listed(task_ids)
+            connection.run(sql.delete_tasks, values, size)
+            for table in sql.BELONGINGS:
+                connection.run(sql.delete_belongings, values, table, size)
+
+        if task_ids:
+            self._transact(work)
+
+    def task(self, task_id: str, scope: Scope | None = None) -> TaskRow | None:
+        if not _POSSIBLE_ID.fullmatch(task_id):
+            return None
+        values = {"id": task_id, "key": scope and scope.key}
+        rows = self._rows(sql.select_task, values, scope is not None)
+        return _task_row(rows[0]) if rows else None
+
+    def heads(self, task_ids: Sequence[str]) -> dict[str, Head]:
+        return {
+            task_id: Head(seq, fence)
+            for start in range(0, len(task_ids), 512)
+            for task_id, seq, fence in self._rows(
+                sql.select_heads, *sql.listed(task_ids[start : start + 512])
+            )
+        }
+
+    def entries(self, task_id: str, after: int, *, artifacts: bool = True) -> list[Entry]:
+        values = {"id": task_id, "after": after, "limit": PAGE}
+        page, pieces = [], []
+        rows = self._rows(sql.select_events, values, artifacts)
+        for seq, piece, state, body in rows:
+            pieces.append(body)
+            if piece == 0:
+                page.append(Entry(seq, _STATES[state], b"".join(pieces)))
+                pieces = []
+        if page or not pieces:
+            return page
+        # One entry fills more than the page.
+        seq, piece, state, _ = rows[-1]
+        rest = self._rows(sql.select_pieces, {"id": task_id, "seq": seq, "piece": piece})
+        if not rest:  # compacted or deleted between the two reads
+            return self.entries(task_id, seq, artifacts=artifacts)
+        return [Entry(seq, _STATES[state], b"".join(pieces + [body for (body,) in rest]))]
+
+    def notes(self, task_id: str) -> dict[str, bytes]:
+        pieces: dict[str, list[bytes]] = {}
+        for name, body in self._rows(sql.select_notes, {"id": task_id}):
+            pieces.setdefault(name, []).append(body)
+        return {name: b"".join(bodies) for name, bodies in pieces.items()}
+
+    def receipt(self, key: str) -> Receipt | None:
+        rows = self._rows(sql.select_receipt, {"id": key})
+        return Receipt(*rows[0]) if rows else None
+
+    def search(self, search: Search, before: Position | None, limit: int) -> list[TaskRow]:
+        values, filters = _filters(search)
+        values.update((before or Position(NEVER, ""))._asdict(), limit=limit)
+        return list(map(_task_row, self._rows(sql.search_tasks, values, *filters)))
+
+    def count(self, search: Search) -> int:
+        values, filters = _filters(search)
+        return int(self._rows(sql.count_tasks, values, *filters)[0][0])
+
+    def in_phase(
+        self,
+        agent: str,
+        phase: Phase,
+        past: Position | None,
+        limit: int,
+        newest_first: bool = False,
+    ) -> list[TaskRow]:
+        start = (past or Position(NEVER if newest_first else -1, ""))._asdict()
+        values = {"key": digest(agent), "phase": int(phase), "limit": limit, **start}
+        return list(map(_task_row, self._rows(sql.select_in_phase, values, newest_first)))
+
+    def count_waiting(self, agent: str) -> int:
+        return int(self._rows(sql.count_waiting, {"key": digest(agent)})[0][0])
+
+    def feed(self) -> Feed:
+        self._check_format()
+        return SqlFeed(self._readers)
+
+    def renew(self, worker: str, lease: float) -> None:
+        def work(connection: Connection) -> None:
+            values = {"id": worker, "for": round(lease * 1000)}
+            if not connection.run(sql.renew_worker, values, self._dialect.now).rowcount:
+                connection.run(sql.insert_worker, values, self._dialect.now)
+
+        self._transact(work)
+
+    def resign(self, worker: str) -> None:
+        self._write(sql.delete_worker, {"id": worker}, None)
+
+    def living(self, grace: float) -> set[str]:
+        now = self._dialect.now
+        living = set()
+        for worker, expired, suspect in self._rows(sql.select_workers, {}, now):
+            values = {"id": worker, "for": round(grace * 1000)}
+            if expired and suspect and self._write(sql.delete_worker, values, now):
+                continue
+            if expired:
+                self._write(sql.suspect_worker, values, now)
+            living.add(worker)
+        self._forget_old_news()
+        return living
+
+    def _forget_old_news(self) -> None:
+        """Drop what was already in the feed's table at the previous roll call."""
+        newest = self._rows(sql.select_last_change, {})[0][0] or 0
+        if self._old_news and newest != self._old_news:
+            self._write(sql.delete_changes, {"before": self._old_news})
+        self._old_news = newest
+
+    def webhooks(self, task_id: str) -> list[Webhook]:
+        return [Webhook(*row) for row in self._rows(sql.select_webhooks, {"id": task_id})]
+
+    def put_webhook(self, webhook: Webhook) -> None:
+        def work(connection: Connection) -> None:
+            if connection.run(sql.lock_task, {"id": webhook.task_id}).rowcount:
+                commit.put_webhook(connection, webhook)
+
+        self._transact(work)
+
+    def update_webhook(self, webhook: Webhook, expect: str) -> bool:
+        def work(connection: Connection) -> bool:
+            values = {**commit.webhook_values(webhook), "expect": expect}
+            # The lock waits out a commit under way, which found this webhook not yet idle.
+            if (
+                webhook.due is None
+                and connection.run(sql.lock_task, {"id": webhook.task_id}).rowcount
+            ):
+                ((_, head, _),) = connection.rows(sql.select_heads, *sql.listed([webhook.task_id]))
+                if head > webhook.delivered:
+                    values["due"] = 0
+            return bool(connection.run(sql.update_webhook, values).rowcount)
+
+        return self._transact(work)
+
+    def delete_webhook(self, task_id: str, key: str) -> None:
+        self._write(sql.delete_webhook, {"task_id": task_id, "name": key})
+
+    def due_webhooks(
+        self, agent: str, until: int, skip_origins: Collection[str], limit: int
+    ) -> list[Webhook]:
+        values, size = sql.listed(skip_origins or [""])
+        values.update(agent=digest(agent), until=until, limit=limit)
+        return [Webhook(*row) for row in self._rows(sql.select_due_webhooks, values, size)]
+
+    def _check_format(self) -> None:
+        if self._checked:
+            return
+        if self._may_migrate:
+            self.migrate()
+        elif self._readers.use(migrations.stored_version) < len(migrations.STEPS):
+            raise FormatError("The database's schema is out of date. Run: flask a2a migrate")
+        self._checked = True
+
+    def _rows(self, builder: Builder, values: Values, *shape: object) -> Sequence[Any]:
+        self._check_format()
+        return self._readers.use(lambda c: c.rows(builder, values, *shape))
+
+    def _write(self, builder: Builder, values: Values, *shape: object) -> int:
+        return self._transact(lambda c: int(c.run(builder, values, *shape).rowcount))
+
+    def _transact(self, work: Callable[[Connection], T], *, repeatable: bool = True) -> T:
+        def in_transaction(connection: Connection) -> T:
+            self._dialect.begin(connection.cursor)
+            result = work(connection)
+            self._dialect.commit(connection.cursor)
+            return result
+
+        self._check_format()
+        return self._writers.use(in_transaction, repeatable=repeatable)
+
+
+def _task_row(columns: Sequence[Any]) -> TaskRow:
+    task_id, agent, tenant, caller, context_id, state, phase, *rest = columns
+    scope = Scope(agent.decode(), tenant.decode(), caller.decode())
+    return TaskRow(task_id, scope, context_id.decode(), _STATES[state], Phase(phase), *rest)
+
+
+def _filters(search: Search) -> tuple[dict[str, Any], tuple[bool, ...]]:
+    values = {"key": search.key, "state": int(search.state or 0), "since": search.since}
+    return values, tuple(f is not None for f in (search.context_id, search.state, search.since))
