@@ -1,0 +1,1 @@
+"""Runs turns and keeps the promises about them. It knows no binding."""

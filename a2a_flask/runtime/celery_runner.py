@@ -1,0 +1,113 @@
+"""Turns on Celery workers. A Celery message is only a wake-up: the store owns the task."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
+
+from ..concurrency import spawn
+from ..protocol.errors import TaskNotFoundError, UnavailableError
+from ..store.base import StoreError
+from ..store.records import Change, Phase, TaskRow
+from . import log
+from .runner import Runner
+from .turns import DueTurn, NoRoomError
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+logger = logging.getLogger("a2a_flask")
+
+TASK_NAME: Final = "a2a_flask.run_turn"
+_MAX_LEASES_BETWEEN_WAKE_UPS: Final = 10
+
+
+def run_waiting_turn(runtime: "Runtime", task_id: str) -> None:
+    """On a worker. Of any number of wake-ups for one turn, one wins the claim."""
+    try:
+        row = runtime.store.task(task_id)
+        if row is None or row.phase is not Phase.WAITING or row.scope.agent not in runtime.handlers:
+            return
+        turn = runtime.turns.claim(runtime.turns.load(row))
+    except (StoreError, NoRoomError, TaskNotFoundError) as error:
+        logger.warning("Task %s: left for the next wake-up: %r", task_id, error)
+        return
+    if turn:
+        runtime.turns.run(turn)
+
+
+class CeleryRunner(Runner):
+    def __init__(self, runtime: "Runtime") -> None:
+        super().__init__(runtime)
+        self._lease = round(runtime.settings.lease_seconds * 1000)
+        self._broker_works = False
+        self._probing = threading.Lock()
+        self._last_probe = self._next_sweep = 0.0
+
+    def submit(self, due: DueTurn) -> Callable[[], None] | None:
+        self._require_broker()
+        row = due.change.row = due.change.row._replace(due=log.now() + self._lease)
+        return partial(spawn, partial(self._wake, row), "wake-up") if self._queue(due) else None
+
+    def sweep(self) -> None:
+        """Repeat wake-ups that may have been lost, less and less often: the queue may be long."""
+        runtime = self._runtime
+        if time.monotonic() < self._next_sweep:
+            return
+        self._next_sweep = time.monotonic() + runtime.settings.lease_seconds / 6
+        for agent in list(runtime.handlers):
+            for row in runtime.store.each_in_phase(agent, Phase.WAITING):
+                now = log.now()
+                if row.due > now:
+                    continue
+                if not self._wake(row):
+                    return
+                pause = min((now - row.updated) // 2, _MAX_LEASES_BETWEEN_WAKE_UPS * self._lease)
+                later = row._replace(due=now + max(pause if row.due else 0, self._lease))
+                runtime.writer.commit(Change(later, row.fence, row.seq))
+
+    @property
+    def _celery(self) -> Any:
+        celery = self._runtime.app.extensions.get("celery")
+        if celery is None:
+            raise RuntimeError(
+                "A2A_RUNNER is 'celery', so app.extensions['celery'] must be the Celery instance."
+            )
+        return celery
+
+    def _wake(self, row: TaskRow) -> bool:
+        celery, queue = self._celery, self._runtime.handlers[row.scope.agent].queue
+        try:
+            celery.send_task(TASK_NAME, (row.id,), queue=queue, retry=False, ignore_result=True)
+        except Exception as error:
+            self._broker_failed(error)
+            return False
+        self._broker_works = True
+        return True
+
+    def _require_broker(self) -> None:
+        """While the broker is known to be down, refuse new work rather than let it hang."""
+        if self._broker_works:
+            return
+        celery = self._celery
+        with self._probing:
+            if not self._broker_works and time.monotonic() - self._last_probe > 1:
+                try:
+                    with celery.connection_for_write() as connection:
+                        connection.ensure_connection(max_retries=0)
+                    self._broker_works = True
+                except Exception as error:
+                    self._broker_failed(error)
+                self._last_probe = time.monotonic()
+        if not self._broker_works:
+            raise UnavailableError("The agent cannot reach its Celery broker", retry_after=5)
+
+    def _broker_failed(self, error: Exception) -> None:
+        self._broker_works = False
+        logger.error(
+            "Cannot reach the Celery broker at %s (%s). Accepted tasks wait until it is back.",
+            self._celery.connection_for_write().as_uri(include_password=False),
+            type(error).__name__,
+        )

@@ -1,0 +1,86 @@
+"""Calling the user's function, and reading what it returns."""
+
+import inspect
+import logging
+import secrets
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..protocol.errors import A2AError
+from ..protocol.messages import Artifact
+from .claim import TurnCanceled
+from .outcomes import Completed, Failed, Outcome
+from .turn import Turn
+
+logger = logging.getLogger("a2a_flask")
+
+ASYNC_ADVICE = (
+    "a2a_flask runs plain functions: write 'def' for 'async def' and use blocking libraries, "
+    "which gevent makes concurrent."
+)
+
+
+@dataclass(frozen=True)
+class Handler:
+    function: Callable[[Turn], object]
+    retries: int = 0
+    queue: str | None = None
+
+    def run(self, turn: Turn) -> Outcome:
+        """Write the function's content to the task, and return how the turn ends."""
+        result = self.function(turn)
+        if isinstance(result, Iterator):
+            result = _stream(result, turn)
+        if inspect.iscoroutine(result) or inspect.isasyncgen(result):
+            raise TypeError(ASYNC_ADVICE)
+        turn._close_artifacts()
+        if isinstance(result, Outcome):
+            return result
+        if result is not None:
+            turn.artifact(result)  # type: ignore[arg-type]
+        return Completed()
+
+
+def _stream(items: Iterator[Any], turn: Turn) -> object:
+    """Send each item as a chunk, and return the generator's return value."""
+    writer = turn.open_artifact()
+    try:
+        while True:
+            try:
+                item = next(items)
+            except StopIteration as stop:
+                return stop.value
+            if isinstance(item, Outcome):
+                raise TypeError(f"Return {type(item).__name__}(...); do not yield it.")
+            try:
+                turn.artifact(item) if isinstance(item, Artifact) else writer.write(item)
+            except TurnCanceled as canceled:
+                if isinstance(items, Generator):
+                    _interrupt(items, canceled)
+                raise
+    finally:
+        if close := getattr(items, "close", None):
+            close()
+
+
+def _interrupt(generator: Generator[Any, Any, Any], canceled: TurnCanceled) -> None:
+    try:
+        generator.throw(canceled)
+    except StopIteration:
+        return
+
+
+def failure(error: BaseException, task_id: str) -> Failed:
+    """The caller learns an ``A2AError``'s message. Of any other error, only a reference."""
+    if isinstance(error, A2AError) and error.public:
+        return Failed(error.message.encode(errors="replace").decode())
+    reference = secrets.token_hex(6)
+    logger.error(
+        "Task %s: the handler raised (reference %s)",
+        task_id,
+        reference,
+        exc_info=error,
+        extra={"task_id": task_id},
+    )
+    return Failed(f"The agent ran into an internal error (reference {reference}).")

@@ -1,0 +1,60 @@
+"""Background work that repeats, and never dies silently."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+
+from ..concurrency import spawn
+from ..store.base import StoreError
+
+logger = logging.getLogger("a2a_flask")
+
+
+class Loop:
+    """Calls ``step`` every ``interval`` seconds, and sooner when poked or after a failure."""
+
+    def __init__(self, name: str, step: Callable[[], object], interval: float) -> None:
+        self._name = name
+        self._step = step
+        self._interval = interval
+        self._poked = threading.Event()
+        self.stopped = False
+        self.failing = False
+
+    def start(self) -> None:
+        spawn(self._run, self._name)
+
+    def poke(self) -> None:
+        self._poked.set()
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._poked.set()
+
+    def report(self, error: StoreError) -> None:
+        """Log an outage once, however long it lasts."""
+        if not self.failing and not self.stopped:
+            logger.warning("The store is failing (%s): %s", self._name, error)
+        self.failing = True
+
+    def _run(self) -> None:
+        # Greenlets, unlike threads, live on in a forked child.
+        pid = os.getpid()
+        while not self.stopped and os.getpid() == pid:
+            self._poked.clear()
+            pause = self._interval
+            try:
+                self._step()
+            except StoreError as error:
+                self.report(error)
+                pause = min(pause, 1.0) or 0.25
+            except Exception:
+                logger.exception("The %s loop raised, and goes on", self._name)
+                pause = max(pause, 1.0)
+            else:
+                if self.failing:
+                    logger.warning("The store is back (%s)", self._name)
+                self.failing = False
+            if pause and not self.stopped:
+                self._poked.wait(pause)

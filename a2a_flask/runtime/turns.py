@@ -1,0 +1,189 @@
+"""The turns that this process is running: claiming them, running them and giving them up."""
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from .. import tracing
+from ..concurrency import spawn
+from ..protocol.fold import WITHDRAWN_ARTIFACTS, fold
+from ..protocol.messages import Task
+from ..protocol.states import TaskState
+from ..store.base import StoreError
+from ..store.records import Change, Phase, TaskRow
+from . import log, signals
+from .claim import Claim, TurnCanceled
+from .handler import failure
+from .incoming import Envelope
+from .outcomes import Outcome
+from .turn import ENVELOPE_NOTE, SAVED_NOTE, Saved, Turn
+from .writer import Write
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+logger = logging.getLogger("a2a_flask")
+
+
+class NoRoomError(Exception):
+    """The process is running as many turns as it may."""
+
+
+@dataclass
+class DueTurn:
+    """A turn that no process has claimed."""
+
+    #: Leaves the task WAITING. For a turn that is stored already, it changes nothing.
+    change: Change
+    task: Task
+    notes: dict[str, bytes]
+
+
+class Turns:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._lock = threading.Lock()
+        #: By fence, from before the claim is committed until after the turn's last write is.
+        self.claims: dict[str, Claim] = {}
+        #: The fences of claims that may have been committed, though no turn followed.
+        self.never_ran: deque[str] = deque(maxlen=10_000)
+        self._running_tasks: dict[str, Claim] = {}
+
+    def runs(self, task_id: str) -> bool:
+        return task_id in self._running_tasks
+
+    def load(self, row: TaskRow) -> DueTurn:
+        store = self._runtime.store
+        return DueTurn(
+            Change(row, row.fence, row.seq), log.read_task(store, row), store.notes(row.id)
+        )
+
+    def claim(self, due: DueTurn) -> Turn | None:
+        """Commit the change together with the turn's start. None if another process was first."""
+        runtime, waiting = self._runtime, due.change.row
+        runtime.leases.ensure()
+        saved = Saved(**json.loads(due.notes[SAVED_NOTE])) if SAVED_NOTE in due.notes else Saved()
+        kept = set(saved.artifacts)
+        withdrawn = [a.artifact_id for a in due.task.artifacts if a.artifact_id not in kept]
+        mine = waiting._replace(
+            phase=Phase.RUNNING,
+            owner=runtime.leases.worker,
+            fence=log.new_fence(),
+            attempt=waiting.attempt + 1,
+        )
+        metadata = {WITHDRAWN_ARTIFACTS: withdrawn} if withdrawn else None
+        row, started = log.move(mine, TaskState.WORKING, metadata=metadata)
+        with self._lock:
+            if len(self.claims) >= runtime.settings.max_running:
+                raise NoRoomError
+            claim = self.claims[row.fence] = Claim(row, runtime.writer, runtime.watcher)
+        head = None
+        try:
+            change = replace(due.change, row=row, entries=[*due.change.entries, started])
+            head = runtime.writer.commit(change)
+        except StoreError:
+            self.never_ran.append(row.fence)
+            raise
+        finally:
+            if head is None:
+                self._forget(claim)
+        if head is None:
+            return None
+        self._running_tasks[row.id] = claim
+        note = due.notes.get(ENVELOPE_NOTE)
+        envelope = Envelope(**json.loads(note)) if note else Envelope()
+        task = fold(due.task, [log.event_in(started)]) or due.task
+        return Turn(runtime.store, claim, task, envelope, saved)
+
+    def run(self, turn: Turn) -> None:
+        """Run a claimed turn to its end. Raises nothing."""
+        claim, app = turn._claim, self._runtime.app
+        row = claim.row
+        attributes: dict[str, str | int] = {
+            "a2a.agent": row.scope.agent,
+            "a2a.task.id": row.id,
+            "a2a.attempt": row.attempt,
+        }
+        try:
+            with tracing.span("a2a.turn", "CONSUMER", turn._envelope.trace, attributes):
+                signals.announce(signals.turn_started, app, row)
+                try:
+                    claim.check()
+                    with app.app_context():
+                        outcome = self._runtime.handlers[row.scope.agent].run(turn)
+                    write = self._finish(turn, outcome)
+                except BaseException as error:
+                    if isinstance(error, TurnCanceled) and turn.canceled:
+                        return
+                    tracing.mark_failed(error)
+                    write = self._finish(turn, failure(error, row.id))
+                tracing.annotate({"a2a.task.state": str(claim.row.state)})
+                self._see_through(claim, write)
+        except TurnCanceled:
+            return
+        finally:
+            # One that timed out or was released is forgotten by whoever ended it.
+            if claim.row.phase is Phase.RUNNING:
+                self._forget(claim)
+
+    def expire(self) -> None:
+        """Fail the turns that are out of time. A handler that hangs on keeps no slot."""
+        timeout = self._runtime.settings.turn_timeout
+        for claim in list(self.claims.values()):
+            if time.monotonic() - claim.started > timeout:
+                row = claim.row
+                reason = f"The task ran longer than its limit of {timeout:g} seconds."
+                try:
+                    message = log.agent_message(reason, row.context_id, row.id)
+                    write = claim.finish(TaskState.FAILED, message, {})
+                except TurnCanceled:
+                    if claim.row.phase is Phase.RUNNING:
+                        self._forget(claim)
+                    continue
+                logger.warning("Task %s: %s", row.id, reason, extra={"task_id": row.id})
+                spawn(partial(self._see_through, claim, write), "timeout")
+
+    def release_all(self, patience: float) -> None:
+        """Give up every turn now, rather than leave it for the lease to run out."""
+        for claim in list(self.claims.values()):
+            with suppress(TurnCanceled):
+                write = claim.release(self._runtime.handlers[claim.row.scope.agent].retries)
+                logger.warning("Task %s: its turn is cut short by shutdown", claim.row.id)
+                spawn(partial(self._see_through, claim, write), "release")
+        deadline = time.monotonic() + patience
+        while self._last_writes_pending() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _last_writes_pending(self) -> bool:
+        return any(claim.row.phase is not Phase.RUNNING for claim in list(self.claims.values()))
+
+    def _finish(self, turn: Turn, outcome: Outcome) -> Write:
+        row, message = turn._claim.row, None
+        if outcome.message is not None:
+            message = log.agent_message(outcome.message, row.context_id, row.id)
+        notes = turn._notes() if outcome.state.paused else {}
+        return turn._claim.finish(outcome.state, message, notes)
+
+    def _see_through(self, claim: Claim, last_write: Write) -> None:
+        last_write.done.wait()
+        try:
+            if last_write.head is not None:
+                signals.announce_rest(self._runtime.app, claim.row)
+        finally:
+            self._forget(claim)
+
+    def _forget(self, claim: Claim) -> None:
+        with self._lock:
+            if self.claims.pop(claim.fence, None) is None:
+                return
+            if self._running_tasks.get(claim.row.id) is claim:
+                del self._running_tasks[claim.row.id]
+        claim.stop()
+        claim.close()
+        self._runtime.turn_ended()

@@ -1,0 +1,131 @@
+"""The process's one watcher: it follows every task that has a listener or a turn here."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Final
+
+from ..store.base import Feed, Store, StoreError
+from ..store.records import Entry, Head
+from .loop import Loop
+
+_BUSY_PAUSE: Final = 0.01
+_QUIET_PAUSE: Final = 0.035
+_BUSY_SECONDS: Final = 2
+_PARK_AFTER_SECONDS: Final = 2
+_TAIL_BYTES: Final = 1024 * 1024
+
+Alarm = Callable[[Head], None]
+
+
+class Channel:
+    """What this process knows of one task's log."""
+
+    __slots__ = ("alarms", "head", "reading", "tail")
+
+    def __init__(self) -> None:
+        self.head = Head(0, "")
+        #: The latest batch of entries. A listener that is further behind reads the store.
+        self.tail: list[Entry] = []
+        self.alarms: list[Alarm] = []
+        self.reading = threading.Lock()
+
+    def keep(self, entries: list[Entry]) -> None:
+        small = sum([len(entry.body) for entry in entries]) <= _TAIL_BYTES
+        if small and entries and (not self.tail or entries[-1].seq > self.tail[-1].seq):
+            self.tail = entries
+
+
+class Watcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._channels: dict[str, Channel] = {}
+        self._feed: Feed | None = None
+        self._needed = threading.Event()
+        self._last_needed = self._last_news = self._next_check = 0.0
+        self._blind_since: float | None = None
+        self.loop = Loop("watcher", self._follow, 0)
+
+    def watch(self, task_id: str, alarm: Alarm) -> Channel:
+        """Have ``alarm``, which must not block, called whenever the task changes."""
+        with self._lock:
+            channel = self._channels.get(task_id)
+            if channel is None:
+                channel = self._channels[task_id] = Channel()
+            channel.alarms.append(alarm)
+        self._last_needed = time.monotonic()
+        if self._feed is None:
+            self._needed.set()
+        return channel
+
+    def unwatch(self, task_id: str, alarm: Alarm) -> None:
+        with self._lock:
+            channel = self._channels[task_id]
+            channel.alarms.remove(alarm)
+            if not channel.alarms:
+                del self._channels[task_id]
+
+    def publish(self, task_id: str, head: Head, entries: list[Entry]) -> bool:
+        """Pass on a commit. Returns whether it was news to anyone here."""
+        with self._lock:
+            channel = self._channels.get(task_id)
+            if channel is None:
+                return False
+            channel.keep(entries)
+            if head.seq < channel.head.seq or head == channel.head:
+                return False
+            channel.head = head
+            alarms = channel.alarms[:]
+        for alarm in alarms:
+            alarm(head)
+        return True
+
+    def wake_all(self) -> None:
+        with self._lock:
+            calls = [(alarm, c.head) for c in self._channels.values() for alarm in c.alarms]
+        for alarm, head in calls:
+            alarm(head)
+
+    def blind_for(self) -> float:
+        """How many seconds the store has been out of sight."""
+        since = self._blind_since
+        return 0 if since is None else time.monotonic() - since
+
+    def _follow(self) -> None:
+        try:
+            self._follow_once()
+        except StoreError:
+            self._blind_since = self._blind_since or time.monotonic()
+            self._close_feed()
+            raise
+        self._blind_since = None
+        if self.loop.stopped:
+            self._close_feed()
+
+    def _follow_once(self) -> None:
+        now = time.monotonic()
+        if not self._channels and now - self._last_needed > _PARK_AFTER_SECONDS:
+            self._close_feed()
+            self._needed.wait(1)
+            self._needed.clear()
+            return
+        if self._feed is None:
+            self._feed, self._next_check = self._store.feed(), 0
+        if now >= self._next_check:
+            # The feed only hints. This finds what came before it, or slipped past it.
+            with self._lock:
+                task_ids = list(self._channels)
+            self._next_check = now + 1 + len(task_ids) / 500
+            news = self._store.heads(task_ids)
+        else:
+            busy = now - self._last_news < _BUSY_SECONDS
+            news = self._feed.poll(_BUSY_PAUSE if busy else _QUIET_PAUSE)
+        for task_id, head in news.items():
+            if self.publish(task_id, head, []):
+                self._last_news = now
+
+    def _close_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            feed.close()

@@ -1,0 +1,1 @@
+"""Webhooks: their configs, where they may point, and their delivery."""

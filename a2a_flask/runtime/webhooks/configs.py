@@ -1,0 +1,179 @@
+"""Webhook configs: checking them, and storing them with their credentials sealed."""
+
+import hashlib
+import json
+import re
+from base64 import urlsafe_b64encode
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Final
+
+from urllib3.exceptions import LocationParseError
+from urllib3.util import Url, parse_url
+
+from ...protocol import jsontext
+from ...protocol.codec import dump, load
+from ...protocol.errors import InvalidParamsError, PushNotificationNotSupportedError
+from ...protocol.messages import new_id
+from ...protocol.operations import LEGACY_VERSION
+from ...protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
+from ...protocol.states import AT_REST
+from ...store.base import Store
+from ...store.records import NEVER, TaskRow, Webhook, digest
+from .. import log
+
+if TYPE_CHECKING:
+    from ..settings import Settings
+
+MAX_WEBHOOKS: Final = 10
+_MAX_URL: Final = 2048
+_HEADER_VALUE: Final = re.compile(r"[ -~]{0,8192}")
+_AUTH_SCHEME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
+
+
+class SealedError(Exception):
+    """No key of ``A2A_PUSH_KEYS`` opens a webhook's credentials."""
+
+
+@dataclass
+class Receiver:
+    """A checked config, and the protocol version in which its payloads are written."""
+
+    config: TaskPushNotificationConfig
+    version: str
+
+    @property
+    def url(self) -> Url:
+        return parse_url(self.config.url)
+
+    @property
+    def origin(self) -> str:
+        """What may be logged of the URL: its path and query can hold secrets."""
+        return f"{self.url.scheme}://{self.url.netloc}"
+
+
+class WebhookConfigs:
+    def __init__(self, store: Store, settings: "Settings") -> None:
+        self._store = store
+        self._policy = settings.push_allow
+        self._cipher = _cipher(settings.push_keys) if settings.push_keys else None
+
+    def require_enabled(self) -> None:
+        if not self._policy:
+            raise PushNotificationNotSupportedError
+
+    def check(self, config: TaskPushNotificationConfig, version: str, path: str = "") -> Receiver:
+        """``path`` is where the config stands in the request, for naming its fields."""
+        self.require_enabled()
+        problems = {}
+        if problem := self._url_problem(config.url):
+            problems["url"] = problem
+        header_values = {"token": config.token}
+        if config.authentication:
+            header_values["authentication.credentials"] = config.authentication.credentials
+            if not _AUTH_SCHEME.fullmatch(config.authentication.scheme):
+                problems["authentication.scheme"] = "must be one word, such as Bearer"
+        for name, value in header_values.items():
+            if not _HEADER_VALUE.fullmatch(value):
+                problems[name] = "must be at most 8192 printable ASCII characters"
+        if problems:
+            raise InvalidParamsError(violations={path + name: p for name, p in problems.items()})
+        return Receiver(config, version)
+
+    def _url_problem(self, text: str) -> str | None:
+        if len(text) > _MAX_URL:
+            return f"may have at most {_MAX_URL} characters"
+        try:
+            url = parse_url(text)
+        except LocationParseError:
+            return "must be an http or https URL"
+        if url.scheme not in ("http", "https") or not url.host or not text.isprintable():
+            return "must be an http or https URL"
+        if url.auth:
+            return "must not hold credentials; give them as authentication"
+        if not self._policy.might_allow(url.host):
+            return "points to an address that this agent's A2A_PUSH_ALLOW does not allow"
+        return None
+
+    def create(self, receiver: Receiver, row: TaskRow) -> TaskPushNotificationConfig:
+        # A receiver that comes just too late still learns how the task came to rest.
+        delivered = row.seq - 1 if row.state in AT_REST else row.seq
+        webhook = self.prepare(receiver, row, delivered)
+        self._store.put_webhook(webhook)
+        return self.describe(webhook).config
+
+    def prepare(self, receiver: Receiver, row: TaskRow, delivered: int) -> Webhook:
+        """The record for a webhook that is to get the entries after ``delivered``."""
+        # Protocol 0.3 knows a webhook that was given no id by its task's.
+        config_id = receiver.config.id or (
+            row.id if receiver.version == LEGACY_VERSION else new_id()
+        )
+        config = replace(receiver.config, id=config_id, task_id=row.id, tenant=row.scope.tenant)
+        key, sending = digest(config_id), 0
+        others = {hook.key: hook for hook in self._store.webhooks(row.id)} if row.seq > 1 else {}
+        if old := others.pop(key, None):
+            # A replacement takes over whatever was still to be delivered.
+            if old.delivered <= delivered or old.due == NEVER:
+                delivered, sending = old.delivered, old.sending
+        elif len(others) >= MAX_WEBHOOKS:
+            raise InvalidParamsError(f"A task may have at most {MAX_WEBHOOKS} webhooks")
+        return Webhook(
+            task_id=row.id,
+            key=key,
+            agent=digest(row.scope.agent),
+            origin=digest(receiver.origin),
+            config=self._seal(config, receiver.version),
+            fence=log.new_fence(),
+            delivered=delivered,
+            sending=sending,
+        )
+
+    def list(self, row: TaskRow) -> list[TaskPushNotificationConfig]:
+        configs = (self.describe(webhook).config for webhook in self._store.webhooks(row.id))
+        return sorted(configs, key=lambda config: config.id)
+
+    def delete(self, row: TaskRow, config_id: str) -> None:
+        self._store.delete_webhook(row.id, digest(config_id))
+
+    def describe(self, webhook: Webhook) -> Receiver:
+        """The receiver without its token and credentials."""
+        stored = json.loads(webhook.config)
+        return Receiver(load(TaskPushNotificationConfig, stored["config"]), stored["version"])
+
+    def unseal(self, webhook: Webhook) -> Receiver:
+        secrets = json.loads(webhook.config)["secrets"]
+        if isinstance(secrets, str):
+            secrets = json.loads(self._decrypt(secrets))
+        receiver = self.describe(webhook)
+        receiver.config.token = secrets["token"]
+        if receiver.config.authentication:
+            receiver.config.authentication.credentials = secrets["credentials"]
+        return receiver
+
+    def _seal(self, config: TaskPushNotificationConfig, version: str) -> bytes:
+        given = config.authentication
+        scheme = AuthenticationInfo(scheme=given.scheme) if given else None
+        secrets: Any = {"token": config.token, "credentials": given.credentials if given else ""}
+        if self._cipher:
+            secrets = self._cipher.encrypt(jsontext.encode(secrets)).decode()
+        public = dump(replace(config, token="", authentication=scheme))
+        return jsontext.encode({"config": public, "version": version, "secrets": secrets})
+
+    def _decrypt(self, sealed: str) -> bytes:
+        if self._cipher is None:
+            raise SealedError("its credentials are encrypted, and A2A_PUSH_KEYS is not set")
+        from cryptography.fernet import InvalidToken
+
+        try:
+            opened: bytes = self._cipher.decrypt(sealed)
+        except InvalidToken:
+            raise SealedError("no key of A2A_PUSH_KEYS opens its credentials") from None
+        return opened
+
+
+def _cipher(keys: tuple[str, ...]) -> Any:
+    """Encrypts with the first key, and decrypts with any."""
+    from cryptography.fernet import Fernet, MultiFernet
+
+    return MultiFernet(
+        [Fernet(urlsafe_b64encode(hashlib.sha256(k.encode()).digest())) for k in keys]
+    )

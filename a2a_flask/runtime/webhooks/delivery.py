@@ -1,0 +1,160 @@
+"""Delivery: in order, at least once, from whichever process gets to a due webhook first."""
+
+import logging
+import random
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from ...concurrency import spawn
+from ...protocol.errors import TaskNotFoundError
+from ...protocol.operations import (
+    A2A_JSON,
+    DELIVERY_HEADER,
+    LEGACY_VERSION,
+    WEBHOOK_TOKEN_HEADER,
+)
+from ...store.base import StoreError
+from ...store.records import NEVER, Webhook
+from .. import log
+from ..loop import Loop
+from .configs import SealedError
+from .payloads import next_payload
+from .post import post
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
+
+logger = logging.getLogger("a2a_flask")
+
+_AT_ONCE: Final = 200
+_AT_ONCE_FOR_AN_ORIGIN: Final = 8
+_FIRST_BACKOFF_SECONDS: Final = 0.5
+_MAX_BACKOFF_SECONDS: Final = 1800
+_GIVE_UP_SECONDS: Final = 86_400
+_SWEEP_GAP_SECONDS: Final = 0.05
+
+
+class _TakenOverError(Exception):
+    """The webhook was deleted, replaced or claimed by another process."""
+
+
+class Deliveries:
+    """A process holds a webhook by putting off its due time for a lease, before each post."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+        self._lease = runtime.settings.lease_seconds
+        self._lock = threading.Lock()
+        self._active: dict[tuple[str, str], str] = {}
+        self.loop = Loop("webhooks", self._sweep, min(0.5, self._lease / 6))
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._active)
+
+    def _sweep(self) -> None:
+        for agent in list(self._runtime.agents):
+            while not self._runtime.draining and self._dispatch(agent):
+                pass
+        # Every commit pokes this loop.
+        time.sleep(_SWEEP_GAP_SECONDS)
+
+    def _dispatch(self, agent: str) -> bool:
+        """Start due deliveries. True if a crowded origin may have hidden some others."""
+        with self._lock:
+            load = Counter(self._active.values())
+        room = _AT_ONCE - load.total()
+        if room <= 0:
+            return False
+        crowded = [origin for origin, count in load.items() if count >= _AT_ONCE_FOR_AN_ORIGIN]
+        passed_over = False
+        for webhook in self._store.due_webhooks(agent, log.now(), crowded, room):
+            name = (webhook.task_id, webhook.key)
+            if load[webhook.origin] >= _AT_ONCE_FOR_AN_ORIGIN:
+                passed_over = True
+            elif name not in self._active:
+                load[webhook.origin] += 1
+                with self._lock:
+                    self._active[name] = webhook.origin
+                spawn(partial(self._serve, webhook), "webhook")
+        return passed_over
+
+    def _serve(self, webhook: Webhook) -> None:
+        try:
+            # Whatever is left undone comes due again when the hold runs out.
+            with suppress(StoreError, _TakenOverError, TaskNotFoundError):
+                self._deliver_backlog(webhook)
+        finally:
+            with self._lock:
+                del self._active[webhook.task_id, webhook.key]
+        self.loop.poke()
+
+    def _deliver_backlog(self, webhook: Webhook) -> None:
+        version = self._runtime.webhook_configs.describe(webhook).version
+        # After a lease's worth of posts, others that wait for this origin get their turn.
+        yield_at = time.monotonic() + self._lease
+        while payload := next_payload(self._store, webhook, version):
+            if self._runtime.draining or time.monotonic() > yield_at:
+                self._save(webhook._replace(due=log.now()))
+                return
+            if payload.body is not None:
+                held = log.now() + round(self._lease * 1000)
+                webhook = self._save(webhook._replace(sending=payload.seq, due=held))
+                if problem := self._post(webhook, payload.body):
+                    self._back_off(webhook, problem)
+                    return
+            webhook = webhook._replace(delivered=payload.seq, failures=0, failing_since=0)
+        self._save(webhook._replace(due=None))
+
+    def _save(self, webhook: Webhook) -> Webhook:
+        saved = webhook._replace(fence=log.new_fence())
+        if not self._store.update_webhook(saved, webhook.fence):
+            raise _TakenOverError
+        return saved
+
+    def _post(self, webhook: Webhook, body: bytes) -> str | None:
+        """Returns what went wrong, in words that hold no secret."""
+        try:
+            receiver = self._runtime.webhook_configs.unseal(webhook)
+        except SealedError as error:
+            return str(error)
+        config = receiver.config
+        headers = {
+            "Content-Type": "application/json" if receiver.version == LEGACY_VERSION else A2A_JSON,
+            "User-Agent": "a2a-flask",
+            DELIVERY_HEADER: f"{webhook.task_id}:{webhook.sending}",
+        }
+        if config.token:
+            headers[WEBHOOK_TOKEN_HEADER] = config.token
+        if (given := config.authentication) and given.credentials:
+            headers["Authorization"] = f"{given.scheme} {given.credentials}"
+        policy = self._runtime.settings.push_allow
+        try:
+            status = post(receiver.url, body, headers, policy, self._lease / 2)
+        except OSError as error:
+            return f"{type(error).__name__}: {str(error)[:200]!r}"
+        except Exception as error:
+            return type(error).__name__
+        return None if 200 <= status < 300 else f"HTTP {status}"
+
+    def _back_off(self, webhook: Webhook, problem: str) -> None:
+        now = log.now()
+        since = webhook.failing_since or now
+        pause = min(_FIRST_BACKOFF_SECONDS * 2 ** min(webhook.failures, 20), _MAX_BACKOFF_SECONDS)
+        hopeless = now - since >= _GIVE_UP_SECONDS * 1000
+        due = NEVER if hopeless else now + round(pause * random.uniform(750, 1250))
+        self._save(webhook._replace(due=due, failures=webhook.failures + 1, failing_since=since))
+        logger.log(
+            logging.ERROR if hopeless else logging.INFO if webhook.failures else logging.WARNING,
+            "Task %s: a webhook to %r failed (%s); %s",
+            webhook.task_id,
+            self._runtime.webhook_configs.describe(webhook).origin,
+            problem,
+            "giving up" if hopeless else "will try again",
+            extra={"task_id": webhook.task_id},
+        )

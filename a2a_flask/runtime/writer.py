@@ -1,0 +1,189 @@
+"""The process's one writer: it commits in groups, and tells listeners only afterwards."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from ..store.base import Store, StoreError, StoreRefusedError
+from ..store.records import Change, Entry, Head, TaskRow
+from .loop import Loop
+
+logger = logging.getLogger("a2a_flask")
+
+_GROUP_BYTES: Final = 4 * 1024 * 1024
+_GROUP_WRITES: Final = 256
+_PATIENCE_SECONDS: Final = 10
+_RETRY_PAUSE: Final = 0.05
+
+
+class Write:
+    """A change on its way to the store."""
+
+    __slots__ = ("change", "done", "error", "head", "on_lost", "size", "taken", "wanted")
+
+    def __init__(self, change: Change, on_lost: Callable[[], None] | None = None) -> None:
+        self.change = change
+        #: A turn's write has this callback. It is retried through an outage; others fail.
+        self.on_lost = on_lost
+        self.size = _size(change.entries, change.notes)
+        self.done = threading.Event()
+        self.taken = False
+        self.wanted = True
+        #: Where the log ends once the change is applied; None if it is not.
+        self.head: int | None = None
+        self.error: StoreError | None = None
+
+    def result(self) -> int | None:
+        """Wait for the outcome: the log's new end, or None if the change was refused."""
+        if not self.done.wait(_PATIENCE_SECONDS):
+            self.wanted = False
+            raise StoreError("The store did not answer in time.")
+        if self.error:
+            raise self.error
+        return self.head
+
+
+class Writer:
+    """Writes that failed are tried again one by one, in a second lane, so they delay no other."""
+
+    def __init__(self, store: Store, publish: Callable[[str, Head, list[Entry]], None]) -> None:
+        self._store = store
+        self._publish = publish
+        self._lock = threading.Lock()
+        self._queue: list[Write] = []
+        self._retries: deque[Write] = deque()
+        #: Since when each task's turn has had a write in the second lane. Its later ones wait.
+        self._stuck: dict[str, float] = {}
+        self._main_lane = Loop("writer", self._commit_queue, 60)
+        self._retry_lane = Loop("retries", self._commit_retries, 60)
+        self.loops = [self._main_lane, self._retry_lane]
+
+    def commit(self, change: Change) -> int | None:
+        return self.enqueue(Write(change)).result()
+
+    def enqueue(self, write: Write) -> Write:
+        with self._lock:
+            self._queue.append(write)
+        self._main_lane.poke()
+        return write
+
+    def extend(
+        self, write: Write, row: TaskRow, entries: list[Entry], notes: dict[str, bytes]
+    ) -> bool:
+        """Add to a write that is still queued. False if it is too late for that."""
+        with self._lock:
+            if write.taken:
+                return False
+            write.change.row = row
+            write.change.entries += entries
+            write.change.notes.update(notes)
+            write.size += _size(entries, notes)
+            return True
+
+    def is_stuck(self, task_id: str) -> bool:
+        since = self._stuck.get(task_id)
+        return since is not None and time.monotonic() - since > _PATIENCE_SECONDS / 2
+
+    def _commit_queue(self) -> None:
+        while group := self._take_group():
+            try:
+                heads = self._store.commit([write.change for write in group])
+            except Exception:
+                # The second lane finds out whose fault it was, and reports it.
+                self._retry_singly(group)
+                continue
+            for write, head in zip(group, heads, strict=True):
+                self._settle(write, head)
+            # Those just woken get to add to the next group.
+            time.sleep(0)
+
+    def _take_group(self) -> list[Write]:
+        group: list[Write] = []
+        later: list[Write] = []
+        tasks: set[str] = set()
+        size = 0
+        with self._lock:
+            for write in self._queue:
+                task_id = write.change.row.id
+                blocked = task_id in tasks or (write.on_lost and task_id in self._stuck)
+                if not write.wanted:
+                    write.done.set()
+                elif blocked or size >= _GROUP_BYTES or len(group) >= _GROUP_WRITES:
+                    later.append(write)
+                else:
+                    write.taken = True
+                    group.append(write)
+                    tasks.add(task_id)
+                    size += write.size
+            self._queue = later
+        return group
+
+    def _retry_singly(self, group: list[Write]) -> None:
+        with self._lock:
+            for write in group:
+                if write.on_lost:
+                    self._stuck[write.change.row.id] = time.monotonic()
+                    self._retries.append(write)
+                else:
+                    self._retries.appendleft(write)
+        self._retry_lane.poke()
+
+    def _commit_retries(self) -> None:
+        while self._retries and not self._retry_lane.stopped:
+            write = self._retries.popleft()
+            head = None
+            try:
+                head = self._commit_again(write) if write.wanted else None
+            except StoreError as error:
+                if write.on_lost and not isinstance(error, StoreRefusedError):
+                    self._retry_lane.report(error)
+                    self._retries.append(write)
+                    time.sleep(_RETRY_PAUSE)
+                    continue
+                write.error = error
+            except Exception as error:
+                logger.exception("Task %s: the store raised", write.change.row.id)
+                write.error = StoreRefusedError(type(error).__name__)
+            if write.on_lost:
+                del self._stuck[write.change.row.id]
+                self._main_lane.poke()
+            self._settle(write, head)
+
+    def _commit_again(self, write: Write) -> int | None:
+        change = write.change
+        (head,) = self._store.commit([change])
+        if head is not None:
+            return head
+        # The failed try may have been committed after all, and be what refuses this one.
+        row = self._store.task(change.row.id)
+        if (
+            row
+            and row.fence == change.row.fence
+            and (change.after is None or row.seq == change.row.seq)
+        ):
+            return row.seq
+        if row and not write.on_lost:
+            raise StoreError("The store failed, and the task has changed since.")
+        return None
+
+    def _settle(self, write: Write, head: int | None) -> None:
+        write.head = head
+        change = write.change
+        entries, change.entries = change.entries, []
+        if head is not None:
+            if entries and entries[-1].seq != head:
+                first = head - len(entries) + 1
+                entries = [entry._replace(seq=seq) for seq, entry in enumerate(entries, first)]
+            self._publish(change.row.id, Head(head, change.row.fence), entries)
+        elif write.on_lost:
+            if write.error:
+                logger.error("Task %s: the store refuses a write: %s", change.row.id, write.error)
+            write.on_lost()
+        write.done.set()
+
+
+def _size(entries: list[Entry], notes: dict[str, bytes]) -> int:
+    return sum([len(entry.body) for entry in entries]) + sum(map(len, notes.values()))
