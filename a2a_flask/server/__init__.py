@@ -1,0 +1,1 @@
+"""The Flask side: an agent, its card, the operations and their bindings."""

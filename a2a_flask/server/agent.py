@@ -1,0 +1,183 @@
+"""The object that an author declares an agent on."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, overload
+
+from flask import Blueprint
+
+from ..protocol.card import AgentCard, AgentExtension, AgentProvider, AgentSkill
+from ..protocol.operations import BY_LEGACY_NAME, BY_NAME
+from ..protocol.security import Scheme, SecurityScheme
+from ..runtime.handler import ASYNC_ADVICE, Handler
+from ..runtime.incoming import Incoming
+from ..runtime.turn import Turn
+from .auth import Authenticator
+from .card import describe
+from .definition import Definition
+from .routes import make_blueprint
+
+HandlerT = TypeVar("HandlerT", bound=Callable[[Turn], object])
+BeforeT = TypeVar("BeforeT", bound=Callable[[Incoming], object])
+AuthT = TypeVar("AuthT", bound=Callable[[Any], object])
+CardT = TypeVar("CardT", bound=Callable[[AgentCard, str], AgentCard | None])
+MethodT = TypeVar("MethodT", bound=Callable[[Any, str | None], object])
+
+
+class Agent:
+    """An A2A agent. Give it a handler, and register its ``blueprint`` on a Flask app.
+
+    :param name: Its name on the card.
+    :param description: What it does, for the people and agents that choose among agents.
+    :param id: What its tasks are stored under; by default the name. Set it to the old name
+        when you rename an agent.
+    :param version: The agent's own version.
+    :param skills: By default one skill, made of the name and description.
+    :param input_modes: The media types it takes, such as ``image/*``. If given, they are enforced.
+    :param output_modes: The media types it answers in.
+    :param extensions: The protocol extensions it supports. Required ones are enforced.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        *,
+        id: str | None = None,
+        version: str = "1.0.0",
+        skills: Iterable[AgentSkill | Mapping[str, Any]] = (),
+        input_modes: Iterable[str] = (),
+        output_modes: Iterable[str] = (),
+        extensions: Iterable[AgentExtension] = (),
+        provider: AgentProvider | None = None,
+        documentation_url: str | None = None,
+        icon_url: str | None = None,
+    ) -> None:
+        declared_inputs = _names(input_modes)
+        card = describe(
+            AgentCard(
+                name=name,
+                description=description,
+                version=version,
+                provider=provider,
+                documentation_url=documentation_url,
+                icon_url=icon_url,
+                default_input_modes=declared_inputs,
+                default_output_modes=_names(output_modes),
+            ),
+            skills,
+            extensions,
+        )
+        skill_inputs = [mode for skill in card.skills for mode in skill.input_modes]
+        enforced = declared_inputs + skill_inputs if declared_inputs else []
+        self._definition = Definition(id or name, card, enforced)
+        #: An ordinary blueprint: ``url_prefix``, ``before_request`` and rate limiters all work.
+        self.blueprint: Blueprint = make_blueprint(self._definition)
+
+    def __repr__(self) -> str:
+        return f"<Agent {self._definition.card.name!r}>"
+
+    @overload
+    def handler(self, function: HandlerT, /) -> HandlerT: ...
+
+    @overload
+    def handler(
+        self, /, *, retries: int = 0, queue: str | None = None
+    ) -> Callable[[HandlerT], HandlerT]: ...
+
+    def handler(
+        self, function: HandlerT | None = None, /, *, retries: int = 0, queue: str | None = None
+    ) -> HandlerT | Callable[[HandlerT], HandlerT]:
+        """Declare the function that is run, with a ``Turn``, for each incoming message.
+
+        :param retries: How often a turn is run again after its process died. Side effects since
+            its last ``checkpoint()`` then happen twice. An exception is never retried.
+        :param queue: The Celery queue for its turns, with ``A2A_RUNNER = "celery"``.
+        """
+        if type(retries) is not int or retries < 0:
+            raise ValueError("retries must be a whole number, zero or more.")
+
+        def declare(function: HandlerT) -> HandlerT:
+            if self._definition.handler:
+                raise ValueError(f"{self!r} already has a handler.")
+            self._definition.handler = Handler(_plain(function), retries, queue)
+            return function
+
+        return declare if function is None else declare(function)
+
+    def before_task(self, function: BeforeT) -> BeforeT:
+        """Run a function in the request, with an ``Incoming``, before a new task is made.
+
+        If it returns content, that is the answer, as a direct message. None goes on to the
+        handler. An ``A2AError`` that it raises is the caller's error.
+        """
+        self._definition.before_task.append(_plain(function))
+        return function
+
+    def authenticate(
+        self,
+        scheme: Scheme | SecurityScheme,
+        *,
+        name: str | None = None,
+        scopes: Iterable[str] = (),
+        optional: bool = False,
+    ) -> Callable[[AuthT], AuthT]:
+        """Require a credential. The function maps it to a caller's id, or to None for 401.
+
+        This one declaration enforces the scheme, puts it on the card and keeps each caller's
+        tasks apart. Several are alternatives. Raise ``ForbiddenError`` to answer 403.
+
+        :param scheme: ``Bearer()``, ``ApiKey()``, ``Basic()`` or any scheme of the protocol.
+        :param name: The scheme's name on the card.
+        :param scopes: Scopes that a caller needs. The function then returns the pair of the id
+            and the scopes that the credential grants.
+        :param optional: Call the function with None when a request has no credential at all.
+        """
+        taken = [other.name for other in self._definition.authenticators]
+        authenticator = Authenticator(scheme, name, taken, _names(scopes), optional)
+
+        def declare(function: AuthT) -> AuthT:
+            authenticator.identify = _plain(function)
+            self._definition.authenticators.append(authenticator)
+            return function
+
+        return declare
+
+    def extended_card(self, function: CardT) -> CardT:
+        """Declare ``function(card, caller)``: an authenticated caller's card, or None for none.
+
+        It gets a copy of the public card, which it may change and return.
+        """
+        self._definition.extended_card = _plain(function)
+        return function
+
+    def method(self, name: str) -> Callable[[MethodT], MethodT]:
+        """Declare a custom JSON-RPC method, ``function(params, caller)``, that returns JSON."""
+        if not isinstance(name, str):
+            raise TypeError('Name the method, as in @agent.method("Ping").')
+        reserved = name in BY_NAME or name in BY_LEGACY_NAME or re.match(r"rpc\.|$", name)
+        if reserved or name in self._definition.methods:
+            raise ValueError(f"The method name {name!r} is taken.")
+
+        def declare(function: MethodT) -> MethodT:
+            self._definition.methods[name] = _plain(function)
+            return function
+
+        return declare
+
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
+
+
+def _plain(function: FunctionT) -> FunctionT:
+    if not callable(function):
+        raise TypeError(f"Expected a function, not {type(function).__name__}.")
+    for candidate in (inspect.unwrap(function), function, type(function).__call__):
+        if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
+            raise TypeError(f"{getattr(function, '__name__', function)} is async. {ASYNC_ADVICE}")
+    return function
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,39 @@
+"""JSON bodies in and out, for both HTTP bindings."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from flask import Request, Response
+
+from ..protocol import jsontext
+from ..protocol.errors import ContentTypeNotSupportedError, RequestTooLargeError
+
+
+def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> Any:
+    too_large = f"The body may have at most {limit} bytes (A2A_MAX_BODY_BYTES)"
+    if (request.content_length or 0) > limit:
+        raise RequestTooLargeError(too_large)
+    # A chunked body is cut at the maximum without a word, so one more byte is let in to tell.
+    request.max_content_length = limit + 1
+    body = request.get_data(cache=False)
+    if len(body) > limit:
+        raise RequestTooLargeError(too_large)
+    # Insisting on the type is what keeps another site's form from posting here. A browser, which
+    # names an Origin, must give it even with no body.
+    bare = may_be_empty and not body
+    if not request.is_json and not (bare and "HTTP_ORIGIN" not in request.environ):
+        raise ContentTypeNotSupportedError("Send the header Content-Type: application/json")
+    if request.environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
+        raise ContentTypeNotSupportedError("Send the body without a Content-Encoding")
+    return {} if bare else jsontext.decode(body)
+
+
+def json_response(
+    document: object, content_type: str, headers: Iterable[tuple[str, str]], status: int = 200
+) -> Response:
+    pieces = jsontext.encode_in_pieces(document)
+    first, second = next(pieces), next(pieces, None)
+    # Only a reply with a large file in it has a second piece. That is encoded as it is sent.
+    body = first if second is None else itertools.chain((first, second), pieces)
+    return Response(body, status, list(headers), content_type=content_type)

@@ -1,0 +1,132 @@
+"""The Agent Card, derived from what the author declared and the app's settings."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Final
+
+from ..protocol import jsontext, legacy
+from ..protocol import operations as op
+from ..protocol.card import (
+    IDEMPOTENCY_EXTENSION,
+    RESUME_EXTENSION,
+    AgentCard,
+    AgentExtension,
+    AgentInterface,
+    AgentSkill,
+)
+from ..protocol.codec import dump
+from ..protocol.content import clone, round_trip
+from ..protocol.security import SecurityRequirement, SecurityScheme, StringList
+from ..protocol.signing import sign_card
+
+if TYPE_CHECKING:
+    from .site import Mount
+
+_OUR_EXTENSIONS: Final = (
+    AgentExtension(
+        uri=IDEMPOTENCY_EXTENSION,
+        description="Sends from one caller with one Idempotency-Key header are one send.",
+    ),
+    AgentExtension(
+        uri=RESUME_EXTENSION,
+        description="SubscribeToTask with a Last-Event-ID header sends just the later events.",
+    ),
+)
+
+
+def describe(
+    card: AgentCard,
+    skills: Iterable[AgentSkill | Mapping[str, Any]],
+    extensions: Iterable[AgentExtension],
+) -> AgentCard:
+    """The author's part of the card, checked, with nothing that the protocol requires empty."""
+    if not (card.name and card.description and card.version):
+        raise ValueError("An agent needs a name, a description and a version.")
+    slug = re.sub(r"\W+", "-", str(card.name).lower()).strip("-") or "agent"
+    given = [s if isinstance(s, AgentSkill) else AgentSkill(**s) for s in skills]
+    card.skills = [
+        replace(
+            skill,
+            name=skill.name or skill.id,
+            description=skill.description or card.description,
+            tags=skill.tags or [skill.id],
+        )
+        for skill in given or [AgentSkill(id=slug, name=card.name)]
+    ]
+    card.default_input_modes = card.default_input_modes or ["text/plain"]
+    card.default_output_modes = card.default_output_modes or ["text/plain"]
+    card.capabilities.extensions = [*extensions, *_OUR_EXTENSIONS]
+    return _checked(card)
+
+
+def _checked(card: AgentCard) -> AgentCard:
+    for skill in card.skills:
+        if skill.security_requirements:
+            raise ValueError(
+                f"The skill {skill.id!r} declares security requirements, which nothing would "
+                "enforce: a request names no skill. Use @agent.authenticate."
+            )
+    return round_trip(card)
+
+
+def public_card(mount: "Mount", root_url: str, tenant: str) -> AgentCard:
+    agent, settings = mount.agent, mount.site.settings
+    url = (settings.public_url or root_url) + mount.prefix
+    rpc_url = url if url.count("/") > 2 else f"{url}/"
+    addresses = [(rpc_url, op.JSONRPC, op.VERSION), (url, op.REST, op.VERSION)]
+    if mount.grpc_url:
+        addresses.append((mount.grpc_url, op.GRPC, op.VERSION))
+    # Protocol 0.3 has no tenants.
+    if op.LEGACY_VERSION in settings.versions and not tenant:
+        addresses.append((rpc_url, op.JSONRPC, op.LEGACY_VERSION))
+    card = clone(agent.card)
+    card.supported_interfaces = [
+        AgentInterface(url=address, protocol_binding=binding, protocol_version=v, tenant=tenant)
+        for address, binding, v in addresses
+    ]
+    card.capabilities.streaming = True
+    card.capabilities.push_notifications = bool(settings.push_allow)
+    if agent.extended_card and agent.authenticators:
+        card.capabilities.extended_agent_card = True
+    card.security_schemes = {
+        a.name: SecurityScheme.of(clone(a.scheme)) for a in agent.authenticators
+    }
+    if not any(each.optional for each in agent.authenticators):
+        card.security_requirements = [
+            SecurityRequirement(schemes={each.name: StringList(list=each.scopes[:])})
+            for each in agent.authenticators
+        ]
+    return card
+
+
+def extended_card(mount: "Mount", root_url: str, tenant: str, caller: str) -> AgentCard | None:
+    """The author's card for a caller. What the server enforces is not the author's to restate."""
+    public = public_card(mount, root_url, tenant)
+    card = mount.agent.extended_card(clone(public), caller) if mount.agent.extended_card else None
+    if card is None:
+        return None
+    card = replace(
+        card,
+        supported_interfaces=public.supported_interfaces,
+        capabilities=public.capabilities,
+        security_schemes=public.security_schemes,
+        security_requirements=public.security_requirements,
+    )
+    return _signed(mount, _checked(card))
+
+
+def served_card(mount: "Mount", root_url: str, tenant: str, pure: bool) -> tuple[bytes, str]:
+    """The public card's JSON and its ETag, which is the same in every process."""
+    card = public_card(mount, root_url, tenant)
+    both = not pure and card.supported_interfaces[-1].protocol_version == op.LEGACY_VERSION
+    key_ids = [key["kid"] for key in mount.site.settings.signing_keys]
+    etag = hashlib.sha256(jsontext.encode([dump(card), both, key_ids])).hexdigest()[:32]
+    document = dump(_signed(mount, card))
+    return jsontext.encode(legacy.card_for_both(document) if both else document), etag
+
+
+def _signed(mount: "Mount", card: AgentCard) -> AgentCard:
+    keys = mount.site.settings.signing_keys
+    return sign_card(card, keys) if keys else card

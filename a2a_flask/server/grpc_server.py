@@ -1,0 +1,180 @@
+"""The gRPC binding: grpcio's threaded server, as a process of its own on the same store."""
+
+import json
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any, Final, NamedTuple, NoReturn
+from urllib.parse import unquote
+
+import click
+from flask import request
+
+from ..concurrency import under_gevent
+from ..protocol import jsontext, protobuf
+from ..protocol import operations as op
+from ..protocol.codec import dump, load
+from ..protocol.errors import InternalError, InvalidRequestError
+from ..protocol.messages import StreamResponse
+from ..runtime.tasks import Following
+from .call import Call
+from .failures import error_headers, from_http_status, public_error
+from .operations import perform
+from .site import Mount
+
+import grpc  # isort: skip  (after protobuf, which names the extra if it is missing)
+
+#: Threads for calls other than streams.
+_SPARE_THREADS: Final = 100
+
+
+class Tls(NamedTuple):
+    certificate: bytes
+    key: bytes
+    client_ca: bytes | None
+
+
+def start(mount: Mount, bind: str, tls: Tls | None = None) -> tuple[Any, int]:
+    """Returns the running server and its port."""
+    settings = mount.site.settings
+    handlers = {
+        operation.name: grpc.unary_stream_rpc_method_handler(partial(_stream, mount, operation))
+        if operation.streams
+        else grpc.unary_unary_rpc_method_handler(partial(_unary, mount, operation))
+        for operation in op.OPERATIONS
+    }
+    threads = settings.max_streams + _SPARE_THREADS
+    server = grpc.server(
+        ThreadPoolExecutor(threads, "a2a-grpc"),
+        [grpc.method_handlers_generic_handler(protobuf.SERVICE, handlers)],
+        maximum_concurrent_rpcs=threads,
+        options=[
+            ("grpc.max_receive_message_length", settings.max_body_bytes),
+            # Pings find the clients that have vanished or stalled.
+            ("grpc.keepalive_time_ms", round(settings.lease_seconds * 1000)),
+            ("grpc.http2.max_pings_without_data", 0),
+            ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ],
+    )
+    if tls:
+        pair = [(tls.key, tls.certificate)]
+        credentials = grpc.ssl_server_credentials(pair, tls.client_ca, bool(tls.client_ca))
+        port = server.add_secure_port(bind, credentials)
+    else:
+        port = server.add_insecure_port(bind)
+    server.start()
+    return server, port
+
+
+def serve(mount: Mount, bind: str, tls: Tls | None) -> None:
+    site = mount.site
+    if under_gevent():
+        raise click.ClickException(
+            "grpcio needs real threads. Do not patch this process with gevent."
+        )
+    if site.settings.database_url.kind == "memory":
+        raise click.ClickException("A2A_DATABASE_URL: another process cannot share memory://.")
+    leaving = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: leaving.set())
+    site.runtime.leases.ensure()
+    try:
+        server, port = start(mount, bind, tls)
+    except RuntimeError:
+        raise click.ClickException(
+            f"Cannot listen on {bind}. Check it, and any TLS files."
+        ) from None
+    runtime = site.serving()
+    click.echo(f"Serving {mount.agent.id} over gRPC on {bind.rpartition(':')[0]}:{port}", err=True)
+    leaving.wait()
+    runtime.drain(site.settings.drain_seconds)
+    server.stop(site.settings.drain_seconds + 3).wait()
+    while not runtime.drained:
+        time.sleep(0.05)
+    site.stop()
+
+
+def _perform(mount: Mount, operation: op.Operation, data: bytes, context: Any) -> tuple[Any, Call]:
+    """In a Flask request made of the call's metadata, so that the app's hooks guard gRPC too."""
+    app, settings = mount.site.app, mount.site.settings
+    headers = [(k, v) for k, v in context.invocation_metadata() if isinstance(v, str)]
+    environ = {
+        "REMOTE_ADDR": unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+    }
+    for certificate in context.auth_context().get("x509_pem_cert", ()):
+        environ["SSL_CLIENT_CERT"] = certificate.decode()
+    with app.test_request_context(
+        mount.prefix or "/",
+        settings.public_url,
+        method="POST",
+        headers=headers,
+        environ_overrides=environ,
+    ):
+        if (refusal := app.preprocess_request()) is not None:
+            response = app.make_response(refusal)
+            status = response.status_code if response.status_code >= 400 else 403
+            raise from_http_status(status, None, dict(response.headers))
+        call = Call(mount, request)
+        call.settle_version(op.VERSION, (op.VERSION,))
+        try:
+            params = protobuf.from_protobuf(operation.request, data)
+            jsontext.check(params)
+        except ValueError as error:
+            raise InvalidRequestError(f"The request is refused: {error}") from None
+        return perform(call, operation, load(operation.request, params)), call
+
+
+def _unary(mount: Mount, operation: op.Operation, data: bytes, context: Any) -> bytes:
+    try:
+        response, call = _perform(mount, operation, data, context)
+        context.send_initial_metadata(_metadata(call.response_headers.items()))
+        return _serialize(operation.response, dump(response))
+    except Exception as error:
+        _abort(mount, context, error)
+
+
+def _stream(mount: Mount, operation: op.Operation, data: bytes, context: Any) -> Iterator[bytes]:
+    try:
+        following: Following
+        following, call = _perform(mount, operation, data, context)
+        with closing(following):
+            # Frees the thread as soon as the client leaves, even while the task is silent.
+            if not context.add_callback(following.close):
+                return
+            first_id = following.seq if following.first else following.seq + 1
+            headers = {**call.response_headers, op.FIRST_EVENT_HEADER: str(first_id)}
+            context.send_initial_metadata(_metadata(headers.items()))
+            if following.first:
+                yield _serialize(StreamResponse, dump(StreamResponse.of(following.first)))
+            listener = following.listener
+            while listener and not listener.finished:
+                for entry in listener.take(timeout=1):
+                    yield _serialize(StreamResponse, json.loads(entry.body))
+    except Exception as error:
+        if context.is_active():
+            _abort(mount, context, error)
+
+
+def _serialize(model: type[Any], document: dict[str, Any]) -> bytes:
+    try:
+        return protobuf.to_protobuf(model, document)
+    except ValueError:
+        raise InternalError("The task holds data that protobuf cannot carry; use HTTP") from None
+
+
+def _metadata(headers: Any) -> list[tuple[str, str | bytes]]:
+    return [(name.lower(), value) for name, value in headers]
+
+
+def _abort(mount: Mount, context: Any, raised: Exception) -> NoReturn:
+    error = public_error(raised)
+    # Clients drop a call whose trailers pass 8 KiB.
+    error.message = error.message[:1000]
+    status = (protobuf.STATUS_TRAILER, protobuf.pack_status(error))
+    context.set_trailing_metadata([*_metadata(error_headers(error, mount)), status])
+    context.abort(grpc.StatusCode[error.grpc_status], error.message)
+    raise AssertionError("abort() raises")

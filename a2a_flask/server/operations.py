@@ -1,0 +1,225 @@
+"""The eleven operations, once, for every binding."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Final
+
+from .. import tracing
+from ..protocol import operations as op
+from ..protocol import requests as r
+from ..protocol.card import AgentCard, mode_covers
+from ..protocol.content import clone, media_type_of
+from ..protocol.errors import (
+    ContentTypeNotSupportedError,
+    ExtendedAgentCardNotConfiguredError,
+    InvalidParamsError,
+    TaskNotFoundError,
+    UnavailableError,
+    UnsupportedOperationError,
+)
+from ..protocol.fold import fold
+from ..protocol.messages import Message, Role, Task
+from ..protocol.schemas import camel_case
+from ..runtime.incoming import Envelope, Incoming
+from ..runtime.log import read_task
+from ..runtime.tasks import Following, Submission
+from ..store.records import TaskRow
+from . import card
+from .call import Call, check_ids
+from .listing import check_history_length, list_tasks, with_history
+
+MAX_REFERENCES: Final = 100
+
+
+def perform(call: Call, operation: op.Operation, request: Any) -> Any:
+    """Returns the operation's response or, for a stream, a ``Following`` to be closed."""
+    attributes = {"a2a.agent": call.agent.id, "rpc.method": operation.name}
+    with tracing.span(operation.name, "SERVER", call.trace, attributes):
+        names = ("tenant", "id", "task_id", "context_id")
+        check_ids({camel_case(n): value for n in names if (value := getattr(request, n, ""))})
+        if operation is not op.EXTENDED_CARD:
+            call.require_extensions()
+        if operation.streams:
+            return _in_stream_slot(call, operation, request)
+        return _PERFORMERS[operation](call, request)
+
+
+def _in_stream_slot(call: Call, operation: op.Operation, request: Any) -> Following:
+    slots = call.runtime.stream_slots
+    if not slots.acquire(blocking=False):
+        raise UnavailableError("Too many streams are open; try again shortly", retry_after=1)
+    following = None
+    try:
+        following = _PERFORMERS[operation](call, request)
+    finally:
+        if following is None or following.listener is None:
+            slots.release()
+        else:
+            following.listener.on_close = slots.release
+    return following  # type: ignore[no-any-return]
+
+
+def _send(call: Call, request: r.SendMessageRequest) -> r.SendMessageResponse:
+    configuration = request.configuration or r.SendMessageConfiguration()
+    with closing(_submit(call, request, configuration)) as following:
+        answer = following.first
+        if not isinstance(answer, Task):
+            return r.SendMessageResponse(message=answer)
+        if not configuration.return_immediately:
+            answer = fold(answer, following.events()) or answer
+    return r.SendMessageResponse(task=with_history(answer, configuration.history_length))
+
+
+def _stream(call: Call, request: r.SendMessageRequest) -> Following:
+    configuration = request.configuration or r.SendMessageConfiguration()
+    following = _submit(call, request, configuration)
+    if isinstance(following.first, Task):
+        following.first = with_history(following.first, configuration.history_length)
+    return following
+
+
+def _submit(
+    call: Call, request: r.SendMessageRequest, configuration: r.SendMessageConfiguration
+) -> Following:
+    runtime, scope = call.runtime, call.scope(request.tenant)
+    _check_message(call, request.message)
+    check_history_length(configuration.history_length, "configuration.historyLength")
+    envelope = Envelope(
+        metadata=request.metadata or {},
+        extensions=call.extensions,
+        accepted_output_modes=configuration.accepted_output_modes,
+        trace=tracing.trace_headers(call.trace),
+    )
+    submission = Submission(
+        scope, request.message, envelope, call.idempotency_key, runtime.settings.dedupe_messages
+    )
+    if webhook := configuration.task_push_notification_config:
+        path = "configuration.taskPushNotificationConfig."
+        check_ids({f"{path}id": webhook.id})
+        submission.receiver = runtime.webhook_configs.check(webhook, call.version, path)
+
+    def answer_directly(message: Message) -> object:
+        incoming = Incoming(runtime.store, scope, clone(message), envelope)
+        answers = (function(incoming) for function in call.agent.before_task)
+        return next((answer for answer in answers if answer is not None), None)
+
+    if call.agent.before_task:
+        submission.answer_directly = answer_directly
+    following = runtime.tasks.submit(submission)
+    if isinstance(following.first, Task):
+        tracing.annotate({"a2a.task.id": following.first.id})
+    return following
+
+
+def _check_message(call: Call, message: Message) -> None:
+    if message.role is not Role.USER:
+        raise InvalidParamsError(violations={"message.role": "must be ROLE_USER"})
+    if len(message.reference_task_ids) > MAX_REFERENCES:
+        problem = f"may have at most {MAX_REFERENCES} items"
+        raise InvalidParamsError(violations={"message.referenceTaskIds": problem})
+    references = enumerate(message.reference_task_ids)
+    check_ids(
+        {
+            "message.messageId": message.message_id,
+            "message.contextId": message.context_id,
+            "message.taskId": message.task_id,
+            **{f"message.referenceTaskIds[{index}]": task_id for index, task_id in references},
+        }
+    )
+    modes = call.agent.enforced_input_modes
+    for index, part in enumerate(message.parts if modes else ()):
+        media_type = media_type_of(part)
+        if not any(mode_covers(mode, media_type) for mode in modes):
+            raise ContentTypeNotSupportedError(
+                f"message.parts[{index}] is {media_type[:100]!r}, but this agent takes only "
+                f"{', '.join(dict.fromkeys(modes))}"
+            )
+
+
+def _get_task(call: Call, request: r.GetTaskRequest) -> Task:
+    check_history_length(request.history_length)
+    row = call.runtime.tasks.find(call.scope(request.tenant), request.id)
+    return with_history(read_task(call.runtime.store, row), request.history_length)
+
+
+def _cancel(call: Call, request: r.CancelTaskRequest) -> Task:
+    row = call.runtime.tasks.cancel(call.scope(request.tenant), request.id)
+    return read_task(call.runtime.store, row)
+
+
+def _subscribe(call: Call, request: r.SubscribeToTaskRequest) -> Following:
+    return call.runtime.tasks.subscribe(call.scope(request.tenant), request.id, call.last_event_id)
+
+
+def _task_with_webhooks(call: Call, tenant: str, task_id: str) -> TaskRow:
+    call.runtime.webhook_configs.require_enabled()
+    if not task_id:
+        raise InvalidParamsError(violations={"taskId": "is required"})
+    return call.runtime.tasks.find(call.scope(tenant), task_id)
+
+
+def _create_webhook(
+    call: Call, config: r.TaskPushNotificationConfig
+) -> r.TaskPushNotificationConfig:
+    row = _task_with_webhooks(call, config.tenant, config.task_id)
+    configs = call.runtime.webhook_configs
+    created = configs.create(configs.check(config, call.version), row)
+    call.runtime.deliveries.loop.poke()
+    return replace(created, token=config.token)
+
+
+def _get_webhook(
+    call: Call, request: r.GetTaskPushNotificationConfigRequest
+) -> r.TaskPushNotificationConfig:
+    row = _task_with_webhooks(call, request.tenant, request.task_id)
+    configs = call.runtime.webhook_configs.list(row)
+    found = [config for config in configs if config.id == request.id]
+    # In protocol 0.3, asking for no webhook in particular gets the first.
+    if not found and call.version == op.LEGACY_VERSION and request.id == row.id:
+        found = configs
+    if not found:
+        raise TaskNotFoundError("The task has no such webhook", metadata={"taskId": row.id})
+    return found[0]
+
+
+def _list_webhooks(
+    call: Call, request: r.ListTaskPushNotificationConfigsRequest
+) -> r.ListTaskPushNotificationConfigsResponse:
+    if request.page_size < 0:
+        raise InvalidParamsError(violations={"pageSize": "must not be negative"})
+    row = _task_with_webhooks(call, request.tenant, request.task_id)
+    rest = [c for c in call.runtime.webhook_configs.list(row) if c.id > request.page_token]
+    page = rest[: request.page_size or None]
+    token = page[-1].id if len(page) < len(rest) else ""
+    return r.ListTaskPushNotificationConfigsResponse(configs=page, next_page_token=token)
+
+
+def _delete_webhook(call: Call, request: r.DeleteTaskPushNotificationConfigRequest) -> r.Empty:
+    row = _task_with_webhooks(call, request.tenant, request.task_id)
+    call.runtime.webhook_configs.delete(row, request.id)
+    return r.Empty()
+
+
+def _extended_card(call: Call, request: r.GetExtendedAgentCardRequest) -> AgentCard:
+    if not (call.agent.extended_card and call.agent.authenticators):
+        raise UnsupportedOperationError("This agent has no extended card")
+    extended = card.extended_card(call.mount, call.root_url, request.tenant, call.caller)
+    if extended is None:
+        raise ExtendedAgentCardNotConfiguredError
+    return extended
+
+
+_PERFORMERS: Final[dict[op.Operation, Callable[[Call, Any], Any]]] = {
+    op.SEND: _send,
+    op.STREAM: _stream,
+    op.GET_TASK: _get_task,
+    op.LIST_TASKS: list_tasks,
+    op.CANCEL: _cancel,
+    op.SUBSCRIBE: _subscribe,
+    op.CREATE_WEBHOOK: _create_webhook,
+    op.GET_WEBHOOK: _get_webhook,
+    op.LIST_WEBHOOKS: _list_webhooks,
+    op.DELETE_WEBHOOK: _delete_webhook,
+    op.EXTENDED_CARD: _extended_card,
+}

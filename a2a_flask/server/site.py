@@ -1,0 +1,122 @@
+"""An app's share of the library: its settings, its agents and this process's runtime."""
+
+import atexit
+import os
+import threading
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Final
+
+from flask import Flask, current_app
+
+from ..concurrency import under_gevent
+from ..runtime.celery_runner import TASK_NAME, run_waiting_turn
+from ..runtime.runtime import Runtime
+from ..runtime.settings import Settings
+from .card import served_card
+from .definition import Definition
+
+EXTENSION: Final = "a2a_flask"
+
+# A forked child must neither use its parent's connections nor close them.
+_inherited: list[Runtime] = []
+
+
+class Site:
+    def __init__(self, app: Flask) -> None:
+        self.app = app
+        self.settings = Settings.from_config(app.config, app.instance_path)
+        self.mounts: list[Mount] = []
+        self.created = datetime.now(UTC)
+        self.created_under_gevent = under_gevent()
+        self.card_json = lru_cache(maxsize=64)(served_card)
+        self._lock = threading.Lock()
+        self._runtime: Runtime | None = None
+        self._pid = 0
+        if self.settings.runner == "celery":
+            _register_celery_task()
+
+    def mount(self, agent: Definition, prefix: str, blueprint_name: str) -> "Mount":
+        if "<" in prefix:
+            raise ValueError("An agent's url_prefix cannot have variables. Use tenants instead.")
+        for other in self.mounts:
+            if other.agent.id == agent.id and other.agent is not agent:
+                raise ValueError(f"Two agents have the id {agent.id!r}. Give one another id.")
+            if other.prefix == prefix:
+                raise ValueError(f"Two agents are at {prefix or '/'!r}. Give each a url_prefix.")
+        if agent.extended_card and not agent.authenticators:
+            raise ValueError("An extended card is for authenticated callers: add authenticate.")
+        self.mounts.append(Mount(self, agent, prefix, blueprint_name))
+        return self.mounts[-1]
+
+    @property
+    def main_mount(self) -> "Mount":
+        """The agent whose card is at the site's root."""
+        return next((mount for mount in self.mounts if not mount.prefix), self.mounts[0])
+
+    @property
+    def runtime(self) -> Runtime:
+        """This process's runtime. It claims no work until it is told to serve."""
+        runtime = self._runtime
+        if runtime is not None and self._pid == os.getpid():
+            return runtime
+        with self._lock:
+            if self._runtime is not None and self._pid != os.getpid():
+                _inherited.append(self._runtime)
+                self._runtime = None
+            if self._runtime is None:
+                agents = {mount.agent.id: mount.agent for mount in self.mounts}
+                handlers = {name: a.handler for name, a in agents.items() if a.handler}
+                self._pid = os.getpid()
+                self._runtime = Runtime(self.app, self.settings, list(agents), handlers)
+                atexit.register(self.stop)
+            return self._runtime
+
+    def serving(self) -> Runtime:
+        runtime = self.runtime
+        if not runtime.serving:
+            runtime.serve()
+        return runtime
+
+    def stop(self) -> None:
+        runtime = self._runtime
+        if runtime is not None and self._pid == os.getpid():
+            runtime.stop()
+            self._runtime = None
+            atexit.unregister(self.stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Mount:
+    """An agent at a path of an app."""
+
+    site: Site
+    agent: Definition
+    #: Empty, or with a slash before and none after.
+    prefix: str
+    blueprint_name: str
+
+    @property
+    def grpc_url(self) -> str | None:
+        urls = self.site.settings.grpc_url
+        if isinstance(urls, dict):
+            return urls.get(self.agent.id)
+        return urls if self.agent is self.site.mounts[0].agent else None
+
+
+def current_site() -> Site:
+    site: Site = current_app.extensions[EXTENSION]
+    return site
+
+
+def _run_turn_on_celery(task_id: str) -> None:
+    runtime = current_site().runtime
+    runtime.run_turns()
+    run_waiting_turn(runtime, task_id)
+
+
+def _register_celery_task() -> None:
+    from celery import shared_task
+
+    shared_task(name=TASK_NAME, ignore_result=True)(_run_turn_on_celery)

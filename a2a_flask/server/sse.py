@@ -1,0 +1,88 @@
+"""A task's events as a stream of server-sent events."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Final
+
+from flask import Response
+
+from ..protocol.errors import A2AError
+from ..protocol.operations import EVENT_STREAM
+from ..runtime.listener import MovedOnError
+from ..runtime.log import entry_for
+from ..runtime.tasks import Following
+from ..store.records import Entry
+from .call import Call
+from .failures import public_error
+
+#: The WSGI key of a stream that must be closed if its response is never sent.
+OPEN_STREAM: Final = "a2a_flask.stream"
+
+# No blank line after it: some clients take that for an event with no data.
+_KEEP_ALIVE: Final = b": keep-alive\n"
+_WRITE_BYTES: Final = 256 * 1024
+
+#: An entry, and whether it is the stream's last, as the text of an event.
+Render = Callable[[Entry, bool], bytes]
+
+
+def event_stream(
+    call: Call, following: Following, render: Render, render_error: Callable[[A2AError], bytes]
+) -> Response:
+    settings, environ = call.runtime.settings, call.request.environ
+    environ[OPEN_STREAM] = following
+    connection = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+    events = _events(following, render, render_error, settings.keepalive_seconds)
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", **call.response_headers}
+    response = Response(
+        _written_in_time(events, connection, settings.lease_seconds),
+        headers=headers,
+        content_type=EVENT_STREAM,
+    )
+    response.call_on_close(following.close)
+    return response
+
+
+def _events(
+    following: Following, render: Render, render_error: Callable[[A2AError], bytes], quiet: float
+) -> Iterator[bytes]:
+    listener = following.listener
+
+    def frames(entries: list[Entry]) -> bytes:
+        last = entries[-1] if listener is None or listener.finished else None
+        return b"".join([b"id: %d\ndata: %b\n\n" % (e.seq, render(e, e is last)) for e in entries])
+
+    try:
+        # Headers leave only with the first bytes.
+        yield (
+            frames([entry_for(following.first, following.seq)]) if following.first else _KEEP_ALIVE
+        )
+        following.first = None
+        while listener and not listener.finished:
+            entries = listener.take(quiet)
+            yield frames(entries) if entries else _KEEP_ALIVE
+            del entries  # an idle stream holds none of them
+    except MovedOnError as error:
+        if not error.shutdown:
+            yield b"data: %b\n\n" % render_error(error)
+    except Exception as error:
+        yield b"data: %b\n\n" % render_error(public_error(error))
+    finally:
+        following.close()
+
+
+def _written_in_time(pieces: Iterator[bytes], connection: Any, seconds: float) -> Iterator[bytes]:
+    """A reader that stops reading would block a write, and hold its stream, for ever."""
+    usual = connection and connection.gettimeout()
+    if connection:
+        connection.settimeout(seconds)
+    try:
+        for piece in pieces:
+            # The timeout is for a whole write, so a slow reader must not be given a large one.
+            for start in range(0, len(piece), _WRITE_BYTES):
+                yield piece[start : start + _WRITE_BYTES]
+            del piece
+    finally:
+        if connection:
+            with suppress(OSError):
+                connection.settimeout(usual)
