@@ -1,0 +1,1 @@
+"""The blocking client. It needs nothing of the server."""

@@ -1,0 +1,320 @@
+"""The client's public face."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from types import TracebackType
+from typing import Any, Literal, Self, Unpack
+
+import requests
+
+from ..protocol import operations as op
+from ..protocol import requests as r
+from ..protocol.card import IDEMPOTENCY_EXTENSION, AgentCard
+from ..protocol.codec import dump
+from ..protocol.content import Content
+from ..protocol.errors import (
+    A2AError,
+    DeadlineError,
+    InvalidAgentResponseError,
+    TaskNotCancelableError,
+    TransportError,
+    UnsupportedOperationError,
+)
+from ..protocol.messages import Message, Task, new_id
+from ..protocol.signing import Jwk, verify_card
+from ..protocol.states import AT_REST, ENDED, TaskState
+from .connection import Connection, Options
+from .credentials import TokenAuth, Trust, carries_credentials, without_credentials
+from .discovery import Discovery, read_card
+from .http import Http, new_session
+from .retry import mark_doubtful, with_retries
+from .sending import SendOptions, as_config, listed, send_request, task_id_of
+from .stream import Stream
+
+
+class Client:
+    """A blocking client for any A2A agent. Threads and greenlets may share one.
+
+    :param agent: Its base URL, its card's URL, or an ``AgentCard``. A card is fetched at first use.
+    :param token: A credential, put where the card says: ``user:password`` for Basic. A dict
+        gives one for each named scheme.
+    :param auth: Any requests auth object, instead of a token.
+    :param headers: Headers for every request.
+    :param session: Your own ``requests.Session``, for proxies or TLS. It is left open.
+    :param timeout: Seconds to connect, and seconds of silence to bear; or one number for both.
+    :param retry_for: For how many seconds a passing failure is tried again. 0 turns that off.
+    :param extensions: The URIs of the extensions to ask for.
+    :param binding: Use this binding rather than the card's first.
+    :param versions: The protocol versions to accept. ``["1.0"]`` forbids falling back to 0.3.
+    :param trusted_origins: Other origins to which the card may point your credentials.
+    :param trusted_keys: Public JSON Web Keys. If given, one of them must have signed the card.
+    """
+
+    def __init__(
+        self,
+        agent: str | AgentCard,
+        *,
+        token: str | Mapping[str, str] | None = None,
+        auth: Any = None,
+        headers: Mapping[str, str] | None = None,
+        session: requests.Session | None = None,
+        timeout: float | tuple[float, float | None] = (10, 600),
+        retry_for: float = 90,
+        extensions: Iterable[str] = (),
+        binding: Literal["JSONRPC", "HTTP+JSON", "GRPC"] | None = None,
+        versions: Iterable[str] = (op.VERSION, op.LEGACY_VERSION),
+        trusted_origins: Iterable[str] = (),
+        trusted_keys: Sequence[Jwk] | None = None,
+    ) -> None:
+        if token and auth:
+            raise ValueError("Give either token or auth.")
+        if isinstance(agent, AgentCard):
+            agent = agent if trusted_keys is None else verify_card(agent, trusted_keys)
+            named = [interface.url for interface in agent.supported_interfaces]
+        else:
+            agent, in_url = without_credentials(agent)
+            named, auth = [agent], auth or (None if token else in_url)
+        guarded = bool(token or auth or headers or (session and carries_credentials(session)))
+        trust = Trust([*named, *listed(trusted_origins)], guarded=guarded)
+        self._owns_session = session is None
+        self._session = session or new_session()
+        http = Http(
+            self._session,
+            timeout if isinstance(timeout, tuple) else (min(timeout, 10), timeout),
+            trust,
+        )
+        headers = dict(headers or {})
+        if uris := ",".join(listed(extensions)):
+            headers[op.EXTENSIONS_HEADER] = uris
+        source: Discovery | AgentCard
+        if isinstance(agent, str):
+            auths = [None, TokenAuth(token, None)] if token else [auth]
+            source = Discovery(agent, http, headers, auths, trusted_keys)
+        else:
+            source = agent
+        accepted = sorted(map(op.minor_version, listed(versions)), reverse=True)
+        plain_text = any(url.startswith("http://") for url in named)
+        options = Options(token, auth, headers, binding, accepted, retry_for, plain_text)
+        self._connection = Connection(source, http, options)
+        self._trusted_keys = trusted_keys
+        #: The address that the client was given or, for a card, its first; without any query.
+        self.url = named[0].partition("?")[0] if named else ""
+
+    def __repr__(self) -> str:
+        return f"<Client {self.url}>"
+
+    @property
+    def card(self) -> AgentCard:
+        """The agent's public card."""
+        return self._connection.card()
+
+    def send(
+        self, content: Content | Message, *, wait: bool = True, **options: Unpack[SendOptions]
+    ) -> Task | Message:
+        """Send a message, and return the task once it pauses or ends, or the direct answer.
+
+        With ``wait=False`` it returns as soon as the task is accepted. A task that failed is
+        returned like any other: look at its ``state``.
+        """
+        return self._send(content, options, wait=wait)
+
+    def stream(self, content: Content | Message, **options: Unpack[SendOptions]) -> Stream:
+        """Send a message, and follow its task until it pauses or ends."""
+        return self._stream(content, options)
+
+    def subscribe(self, task: Task | str) -> Stream:
+        """Follow a task from its present state until it ends."""
+        return self._subscribe(task_id_of(task), ENDED)
+
+    def wait(self, task: Task | Message | str, timeout: float | None = None) -> Task | Message:
+        """Return the task once it pauses or ends. Raises ``DeadlineError`` after ``timeout``."""
+        if isinstance(task, Message):
+            return task
+        try:
+            stream = self._subscribe(task_id_of(task), AT_REST)
+        except UnsupportedOperationError:
+            stream = self._polled(self.get_task(task), AT_REST)
+        timer = threading.Timer(timeout or 0, stream.close)
+        timer.daemon = True
+        if timeout is not None and not stream._finished:
+            timer.start()
+        try:
+            return stream.result()
+        except TransportError:
+            if stream._closed.is_set():
+                raise DeadlineError(f"Task {task_id_of(task)} is still running.") from None
+            raise
+        finally:
+            timer.cancel()
+            stream.close()
+
+    def get_task(self, task: Task | str, *, history_length: int | None = None) -> Task:
+        """The task as it is now."""
+        request = r.GetTaskRequest(id=task_id_of(task), history_length=history_length)
+        found: Task = self._connection.call(op.GET_TASK, request)
+        return found
+
+    def list_tasks(
+        self,
+        *,
+        context_id: str | None = None,
+        state: TaskState | None = None,
+        updated_since: datetime | None = None,
+        include_artifacts: bool = False,
+        history_length: int | None = None,
+        page_size: int | None = None,
+    ) -> Iterator[Task]:
+        """Your tasks, the most recently updated first. Pages are fetched as you iterate."""
+        request = r.ListTasksRequest(
+            context_id=context_id or "",
+            status=state or TaskState.UNSPECIFIED,
+            status_timestamp_after=updated_since,
+            include_artifacts=include_artifacts or None,
+            history_length=history_length,
+            page_size=page_size,
+        )
+        for page in self._pages(op.LIST_TASKS, request):
+            yield from page.tasks
+
+    def cancel(self, task: Task | str) -> Task:
+        """Cancel a task. Raises ``TaskNotCancelableError`` if it had already ended."""
+        connection, request = self._connection, r.CancelTaskRequest(id=task_id_of(task))
+        tries = 0
+
+        def attempt() -> Task:
+            nonlocal tries
+            tries += 1
+            try:
+                canceled: Task = connection.call_once(op.CANCEL, request, {})
+            except TaskNotCancelableError:
+                # The answer to our own earlier try may be what was lost.
+                if tries == 1 or (canceled := self.get_task(task)).state is not TaskState.CANCELED:
+                    raise
+            return canceled
+
+        _ = connection.link
+        return with_retries(attempt, connection.options.retry_for, repeatable=True)
+
+    def create_webhook(
+        self, task: Task | str, webhook: r.TaskPushNotificationConfig | str
+    ) -> r.TaskPushNotificationConfig:
+        """Have the task's events posted to a URL."""
+        config = as_config(webhook)
+        # With an id of ours, a repeated request replaces the webhook rather than doubling it.
+        config = replace(config, task_id=task_id_of(task), id=config.id or new_id())
+        created: r.TaskPushNotificationConfig = self._connection.call(op.CREATE_WEBHOOK, config)
+        return created
+
+    def get_webhook(self, task: Task | str, webhook_id: str) -> r.TaskPushNotificationConfig:
+        """One of a task's webhooks."""
+        request = r.GetTaskPushNotificationConfigRequest(task_id=task_id_of(task), id=webhook_id)
+        found: r.TaskPushNotificationConfig = self._connection.call(op.GET_WEBHOOK, request)
+        return found
+
+    def list_webhooks(self, task: Task | str) -> list[r.TaskPushNotificationConfig]:
+        """All of a task's webhooks."""
+        request = r.ListTaskPushNotificationConfigsRequest(task_id=task_id_of(task))
+        return [
+            config for page in self._pages(op.LIST_WEBHOOKS, request) for config in page.configs
+        ]
+
+    def delete_webhook(self, task: Task | str, webhook_id: str) -> None:
+        """Stop deliveries to a webhook."""
+        request = r.DeleteTaskPushNotificationConfigRequest(task_id=task_id_of(task), id=webhook_id)
+        self._connection.call(op.DELETE_WEBHOOK, request)
+
+    def extended_card(self) -> AgentCard:
+        """The card that the agent shows to you once you are authenticated."""
+        card = self._connection.call(op.EXTENDED_CARD, r.GetExtendedAgentCardRequest())
+        return read_card(dump(card), self._trusted_keys)
+
+    def call(self, method: str, params: dict[str, Any] | list[Any] | None = None) -> Any:
+        """Call a custom JSON-RPC method, and return its result."""
+        return self._connection.call_custom(method, {} if params is None else params)
+
+    def close(self) -> None:
+        """Close the connections that the client opened."""
+        self._connection.close()
+        if self._owns_session:
+            self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _send(
+        self,
+        content: Content | Message,
+        options: SendOptions,
+        *,
+        wait: bool,
+        has_fallback: bool = False,
+    ) -> Task | Message:
+        request, headers = send_request(content, options, wait)
+        response = self._once(
+            lambda: self._connection.call_once(op.SEND, request, headers), has_fallback
+        )
+        answer: Task | Message = response.task or response.message
+        # Not every agent blocks when asked to.
+        if wait and isinstance(answer, Task) and answer.state not in AT_REST:
+            try:
+                return self.wait(answer)
+            except A2AError as error:
+                mark_doubtful(error)
+                raise
+        return answer
+
+    def _stream(
+        self, content: Content | Message, options: SendOptions, *, has_fallback: bool = False
+    ) -> Stream:
+        request, headers = send_request(content, options, wait=True)
+        is_reply = bool(request.message.task_id)
+        if not self.card.capabilities.streaming:
+            answer = self._send(request.message, options, wait=False, has_fallback=has_fallback)
+            return self._polled(answer, AT_REST, is_reply)
+        stream = Stream(self._connection, AT_REST, is_reply=is_reply)
+        self._once(lambda: stream._open(op.STREAM, request, headers), has_fallback)
+        return stream
+
+    def _once(self, attempt: Any, has_fallback: bool) -> Any:
+        """Repeat a send only where that cannot run it twice."""
+        connection = self._connection
+        repeatable = connection.link.card.supports(IDEMPOTENCY_EXTENSION)
+        budget = connection.options.retry_for
+        return with_retries(attempt, budget, repeatable=repeatable, has_fallback=has_fallback)
+
+    def _subscribe(self, task_id: str, until: frozenset[TaskState]) -> Stream:
+        if not self.card.capabilities.streaming:
+            return self._polled(self.get_task(task_id), until)
+        stream, request = Stream(self._connection, until), r.SubscribeToTaskRequest(id=task_id)
+        budget = self._connection.options.retry_for
+        with_retries(lambda: stream._open(op.SUBSCRIBE, request, {}), budget, repeatable=True)
+        return stream
+
+    def _polled(
+        self, first: Task | Message, until: frozenset[TaskState], is_reply: bool = False
+    ) -> Stream:
+        stream = Stream(self._connection, until, is_reply=is_reply)
+        stream._begin(None, first)
+        return stream
+
+    def _pages(self, operation: op.Operation, request: Any) -> Iterator[Any]:
+        seen = set()
+        while True:
+            page = self._connection.call(operation, request)
+            yield page
+            if not page.next_page_token:
+                return
+            if page.next_page_token in seen:
+                raise InvalidAgentResponseError("The agent's pages go round in a circle.")
+            seen.add(page.next_page_token)
+            request = replace(request, page_token=page.next_page_token)

@@ -1,0 +1,280 @@
+"""Several agents: finding the right one, falling back to the next, asking many at once."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import TracebackType
+from typing import Any, Final, Self, TypeVar, Unpack
+
+from ..concurrency import spawn
+from ..protocol.card import AgentCard, AgentSkill, mode_covers
+from ..protocol.content import Content
+from ..protocol.errors import A2AError, DeadlineError, TransportError, UnavailableError
+from ..protocol.messages import Message, Task
+from ..protocol.states import TaskState
+from .client import Client
+from .retry import may_have_run
+from .sending import SendOptions
+
+T = TypeVar("T")
+
+_DOWN_SECONDS: Final = 30
+#: A slow card goes on loading, and its agent is found next time.
+_CARD_SECONDS: Final = 10
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one agent made of a message: a result or an error."""
+
+    #: Send any follow-up through this.
+    agent: Client
+    result: Task | Message | None = None
+    error: A2AError | None = None
+
+    @property
+    def text(self) -> str:
+        """The result's text. Raises the error, if that is what there is."""
+        if self.result is None:
+            raise self.error or A2AError()
+        return self.result.text
+
+
+def first_to_take(
+    agents: Sequence[Client], attempt: Callable[[Client, bool], T]
+) -> tuple[Client, T]:
+    """Try each agent in turn, going on only from one that surely did not run the work."""
+    if not agents:
+        raise TransportError("No agent that matches is available.", maybe_delivered=False)
+    for agent in agents[:-1]:
+        try:
+            _ = agent.card
+        except A2AError:
+            continue
+        try:
+            return agent, attempt(agent, True)
+        except A2AError as error:
+            if may_have_run(error):
+                raise
+    return agents[-1], attempt(agents[-1], False)
+
+
+class Registry:
+    """The agents that a program knows, in order of preference. Threads may share one.
+
+    :param agents: URLs, cards or clients. Nothing is fetched until an agent is looked for.
+    :param options: Keywords for each ``Client`` that the registry makes. A credential given here
+        goes to every agent; give one for a single agent to ``add``.
+    """
+
+    def __init__(self, agents: Iterable[str | AgentCard | Client] = (), **options: Any) -> None:
+        self._options = options
+        self._agents: list[Client] = []
+        self._failures: dict[Client, tuple[float, A2AError]] = {}
+        for agent in agents:
+            self.add(agent)
+
+    def add(self, agent: str | AgentCard | Client, **options: Any) -> Client:
+        """Add an agent, last in preference."""
+        client = (
+            agent if isinstance(agent, Client) else Client(agent, **{**self._options, **options})
+        )
+        self._agents.append(client)
+        return client
+
+    def remove(self, agent: Client) -> None:
+        """Forget an agent."""
+        self._agents.remove(agent)
+        self._failures.pop(agent, None)
+
+    def __iter__(self) -> Iterator[Client]:
+        return iter(self._agents[:])
+
+    @property
+    def down(self) -> dict[Client, A2AError]:
+        """The agents that could not be reached in the last 30 seconds, with the reason."""
+        since = time.monotonic() - _DOWN_SECONDS
+        return {agent: error for agent, (at, error) in self._failures.copy().items() if at > since}
+
+    def find(
+        self,
+        *,
+        skill: str | None = None,
+        tag: str | None = None,
+        input_mode: str | None = None,
+        output_mode: str | None = None,
+    ) -> list[Client]:
+        """The agents with a skill that fits everything given. Those that are down come last.
+
+        Cards are fetched again once their caching headers say so.
+        """
+        agents, down = list(self), self.down
+        stale = [a for a in agents if a not in down and not a._connection.card_is_fresh]
+        _each_at_once(stale, self._refresh, _CARD_SECONDS)
+        found = [
+            agent
+            for agent in agents
+            if (card := agent._connection.known_card)
+            and any(
+                _fits(card, each, skill, tag, input_mode, output_mode) for each in _skills(card)
+            )
+        ]
+        return sorted(found, key=self.down.__contains__)
+
+    def send(
+        self,
+        content: Content | Message,
+        *,
+        skill: str | None = None,
+        tag: str | None = None,
+        allow_rerun: bool = False,
+        **options: Unpack[SendOptions],
+    ) -> Answer:
+        """Send to the first matching agent that takes the message, and wait for its result.
+
+        The next agent is tried only if this one surely did not run the work. With
+        ``allow_rerun``, it is tried after any error, and after a task that failed or was rejected.
+        """
+
+        def attempt(agent: Client, has_fallback: bool) -> Task | Message:
+            return self._tracked(
+                agent, partial(agent._send, content, options, wait=True, has_fallback=has_fallback)
+            )
+
+        agents = self.find(skill=skill, tag=tag)
+        while allow_rerun and len(agents) > 1:
+            agent = agents.pop(0)
+            with suppress(A2AError):
+                result = attempt(agent, True)
+                if result.state not in (TaskState.FAILED, TaskState.REJECTED):
+                    return Answer(agent, result)
+        return Answer(*first_to_take(agents, attempt))
+
+    def ask_all(
+        self,
+        content: Content | Message,
+        *,
+        timeout: float,
+        skill: str | None = None,
+        tag: str | None = None,
+        **options: Unpack[SendOptions],
+    ) -> list[Answer]:
+        """Send to every matching agent at once, and return an answer for each within ``timeout``.
+
+        A task that is not done by then is canceled, and its answer holds a ``DeadlineError``.
+        """
+        deadline = time.monotonic() + timeout
+        matching: list[Client] = []
+        if skill or tag:
+            _each_at_once(
+                [self], lambda _: matching.extend(self.find(skill=skill, tag=tag)), timeout
+            )
+        agents = matching[:] if skill or tag else list(self)
+        answers: dict[Client, Answer] = {}
+
+        def ask(agent: Client) -> None:
+            try:
+                result = self._tracked(agent, partial(_ask_by, deadline, agent, content, options))
+                answers[agent] = Answer(agent, result)
+            except A2AError as error:
+                answers[agent] = Answer(agent, error=error)
+
+        _each_at_once(agents, ask, deadline - time.monotonic())
+        late = DeadlineError(f"The agent gave no result within {timeout:g} seconds.")
+        return [answers.get(agent) or Answer(agent, error=late) for agent in agents]
+
+    def close(self) -> None:
+        """Close every client."""
+        for agent in self:
+            agent.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _refresh(self, agent: Client) -> None:
+        try:
+            agent._connection.card(revalidate=True)
+        except A2AError as error:
+            self._failures[agent] = (time.monotonic(), error)
+
+    def _tracked(self, agent: Client, call: Callable[[], T]) -> T:
+        try:
+            result = call()
+        except (TransportError, UnavailableError) as error:
+            if not isinstance(error, DeadlineError):
+                self._failures[agent] = (time.monotonic(), error)
+            raise
+        self._failures.pop(agent, None)
+        return result
+
+
+def _ask_by(
+    deadline: float, agent: Client, content: Content | Message, options: SendOptions
+) -> Task | Message:
+    accepted = agent._send(content, options, wait=False, has_fallback=True)
+    try:
+        return agent.wait(accepted, max(deadline - time.monotonic(), 0))
+    except DeadlineError:
+        if isinstance(accepted, Task):
+            with suppress(A2AError):
+                agent.cancel(accepted)
+        raise
+
+
+def _each_at_once(items: Sequence[T], work: Callable[[T], None], timeout: float) -> None:
+    """Work that is not done in time goes on in the background. An error of ours is raised here."""
+    deadline, raised = time.monotonic() + timeout, []
+
+    def run(item: T, done: threading.Event) -> None:
+        try:
+            work(item)
+        except Exception as error:
+            raised.append(error)
+        finally:
+            done.set()
+
+    events = [threading.Event() for _ in items]
+    for item, done in zip(items, events, strict=True):
+        # The copy carries the current trace along.
+        spawn(partial(contextvars.copy_context().run, run, item, done), "registry")
+    for done in events:
+        done.wait(max(deadline - time.monotonic(), 0))
+    if raised:
+        raise raised[0]
+
+
+def _skills(card: AgentCard) -> list[AgentSkill]:
+    return card.skills or [AgentSkill(id="")]
+
+
+def _fits(
+    card: AgentCard,
+    skill: AgentSkill,
+    skill_id: str | None,
+    tag: str | None,
+    input_mode: str | None,
+    output_mode: str | None,
+) -> bool:
+    def covers(modes: list[str], wanted: str | None) -> bool:
+        return wanted is None or any(
+            mode_covers(m, wanted) or mode_covers(wanted, m) for m in modes
+        )
+
+    return (
+        skill_id in (None, skill.id)
+        and (tag is None or tag.casefold() in map(str.casefold, skill.tags))
+        and covers(skill.input_modes or card.default_input_modes, input_mode)
+        and covers(skill.output_modes or card.default_output_modes, output_mode)
+    )

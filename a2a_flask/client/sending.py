@@ -1,0 +1,77 @@
+"""A caller's arguments as the request of a send."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from ..protocol import operations as op
+from ..protocol import requests as r
+from ..protocol.content import Content, as_parts, checked
+from ..protocol.messages import Message, Task, new_id
+
+
+class SendOptions(TypedDict, total=False):
+    """The keywords that ``send`` and ``stream`` share."""
+
+    #: The paused task that this message answers. After a direct message, its context goes on.
+    task: Task | Message | str | None
+    #: The conversation in which to start a new task.
+    context_id: str | None
+    #: Earlier tasks that the message refers to.
+    references: Iterable[Task | str]
+    #: The request's metadata, which the handler sees as ``turn.metadata``.
+    metadata: dict[str, Any] | None
+    accepted_output_modes: Iterable[str]
+    history_length: int | None
+    #: A URL, or a whole config, to which the task's events are posted.
+    webhook: r.TaskPushNotificationConfig | str | None
+    #: Makes sends from different runs of a program one send. Each call has its own by default.
+    idempotency_key: str | None
+    #: More headers, for this send alone.
+    headers: Mapping[str, str]
+
+
+def send_request(
+    content: Content | Message, options: SendOptions, wait: bool
+) -> tuple[r.SendMessageRequest, dict[str, str]]:
+    if unknown := set(options) - set(SendOptions.__annotations__):
+        raise TypeError(f"Unexpected keyword {sorted(unknown)[0]!r}.")
+    message = checked(content) if isinstance(content, Message) else Message(parts=as_parts(content))
+    task = options.get("task")
+    if isinstance(task, Message):
+        message.task_id, message.context_id = task.task_id, task.context_id
+    elif isinstance(task, Task):
+        message.task_id, message.context_id = task.id, task.context_id
+    elif task:
+        message.task_id = task
+    message.context_id = options.get("context_id") or message.context_id
+    references = [
+        *message.reference_task_ids,
+        *map(task_id_of, listed(options.get("references", ()))),
+    ]
+    message.reference_task_ids = list(dict.fromkeys(references))
+    webhook = options.get("webhook")
+    configuration = r.SendMessageConfiguration(
+        accepted_output_modes=listed(options.get("accepted_output_modes", ())),
+        task_push_notification_config=as_config(webhook) if webhook else None,
+        history_length=options.get("history_length"),
+        return_immediately=not wait,
+    )
+    request = r.SendMessageRequest(
+        message=message, configuration=configuration, metadata=options.get("metadata")
+    )
+    key = options.get("idempotency_key") or new_id()
+    return request, {**options.get("headers", {}), op.IDEMPOTENCY_HEADER: key}
+
+
+def task_id_of(task: Task | str) -> str:
+    if isinstance(task, Message) or not task:
+        raise ValueError("Expected a task or its id. A direct message has no task.")
+    return task.id if isinstance(task, Task) else task
+
+
+def listed(items: Iterable[Any] | str) -> list[Any]:
+    return [items] if isinstance(items, str) else list(items)
+
+
+def as_config(webhook: r.TaskPushNotificationConfig | str) -> r.TaskPushNotificationConfig:
+    return r.TaskPushNotificationConfig(url=webhook) if isinstance(webhook, str) else webhook

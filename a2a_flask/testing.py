@@ -1,0 +1,124 @@
+"""Testing an agent with the real client, and no sockets.
+
+::
+
+    with connect(app, caller="alice") as client:
+        task = client.send("Book Oslo")
+        assert client.send("Friday", task=task).text == "Booked for Friday"
+"""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+from flask import Flask
+from werkzeug.test import EnvironBuilder, run_wsgi_app
+
+from .client.client import Client
+from .server.agent import Agent
+from .server.auth import CALLER_OVERRIDE
+from .server.site import EXTENSION, Site
+from .server.sse import OPEN_STREAM
+
+__all__ = ["connect", "shutdown"]
+
+
+def connect(
+    app: Flask, agent: Agent | None = None, *, caller: str | None = None, **options: Any
+) -> Client:
+    """A ``Client`` whose requests go straight to the app.
+
+    :param agent: Which of the app's agents; by default the one whose card is at the root.
+    :param caller: Be this caller, with no credential and without asking ``authenticate``.
+    :param options: Keywords for ``Client``, such as a ``token`` to test authentication itself.
+    """
+    site = _site(app)
+    mounts = [m for m in site.mounts if agent is not None and m.agent is agent._definition]
+    if agent is not None and not mounts:
+        raise ValueError(f"{agent!r} is not registered on this app.")
+    root = site.settings.public_url or f"http://{app.config['SERVER_NAME'] or 'localhost'}"
+    session = requests.Session()
+    session.trust_env = False
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, _WsgiAdapter(app, root, caller))
+    prefix = (mounts[0] if mounts else site.main_mount).prefix
+    return Client(root + prefix, session=session, **{"retry_for": 0, **options})
+
+
+def shutdown(app: Flask) -> None:
+    """Stop the app's background work, as a process's exit does. Call it in a fixture's teardown."""
+    _site(app).stop()
+
+
+def _site(app: Flask) -> Site:
+    if EXTENSION not in app.extensions:
+        raise ValueError("No agent's blueprint is registered on this app.")
+    site: Site = app.extensions[EXTENSION]
+    return site
+
+
+class _WsgiAdapter(requests.adapters.HTTPAdapter):
+    def __init__(self, app: Flask, root: str, caller: str | None) -> None:
+        super().__init__()
+        self._app = app
+        self._root = root
+        self._environ = {
+            "REMOTE_ADDR": "127.0.0.1",
+            **({CALLER_OVERRIDE: caller} if caller else {}),
+        }
+
+    def send(
+        self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
+    ) -> requests.Response:
+        url = urlsplit(request.url or "")
+        environ = EnvironBuilder(
+            path=url.path.removeprefix(urlsplit(self._root).path),
+            base_url=self._root,
+            query_string=url.query,
+            method=request.method or "GET",
+            headers=list(request.headers.items()),
+            data=request.body,
+            environ_overrides=self._environ,
+        ).get_environ()
+        seen: list[dict[str, Any]] = []
+
+        def app(copy: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+            seen.append(copy)
+            return self._app(copy, start_response)
+
+        chunks, status, headers = run_wsgi_app(app, environ)
+        stream = seen[0].get(OPEN_STREAM)
+        raw = urllib3.HTTPResponse(
+            io.BufferedReader(_Body(chunks)),
+            headers=urllib3.HTTPHeaderDict(list(headers)),
+            status=int(status[:3]),
+            preload_content=False,
+            sock_shutdown=lambda how: stream and stream.close(),
+        )
+        return self.build_response(request, raw)
+
+
+class _Body(io.RawIOBase):
+    """A WSGI response as a file that gives each chunk as soon as there is one."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = chunks
+        self._unread = (chunk for chunk in chunks if chunk)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._unread, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+    def close(self) -> None:
+        if close := getattr(self._chunks, "close", None):
+            close()
+        super().close()
