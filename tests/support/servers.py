@@ -1,0 +1,113 @@
+"""Real servers on loopback: gunicorn in processes of its own, and Werkzeug in a thread."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import requests
+from werkzeug.serving import make_server
+
+from .waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+SCRIPTED = "tests.support.scripted:create_app()"
+
+
+def flask_environment(config):
+    """The environment in which ``app.config.from_prefixed_env()`` finds this config."""
+    values = {f"FLASK_{key}": json.dumps(value) for key, value in config.items()}
+    return {**os.environ, "PYTHONPATH": str(ROOT), **values}
+
+
+class Process:
+    """A process in a group of its own, with its output in a file."""
+
+    def __init__(self, command, log_path, env=None, **options):
+        self.log_path = Path(log_path)
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=env,
+                start_new_session=True,
+                **{"cwd": ROOT, **options},
+            )
+
+    @property
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def children(self):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if child.status() != psutil.STATUS_ZOMBIE:
+                    found.append(child.pid)
+        return found
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self, timeout=60):
+        return self.process.wait(timeout)
+
+    def kill(self):
+        """The whole group, at once."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+
+
+class Gunicorn(Process):
+    """Listens on a socket that is bound here, so that no other test can take its port."""
+
+    def __init__(
+        self, folder, config, app=SCRIPTED, workers=1, worker_class="gevent", arguments=(), port=0
+    ):
+        with socket.create_server(("127.0.0.1", port), backlog=2048) as listener:
+            self.port = listener.getsockname()[1]
+            command = [sys.executable, "-m", "gunicorn", "--no-control-socket"]
+            command += ["-k", worker_class, "-w", str(workers), "-b", f"fd://{listener.fileno()}"]
+            super().__init__(
+                [*command, *arguments, app],
+                Path(folder, f"gunicorn-{self.port}.log"),
+                flask_environment(config),
+                pass_fds=[listener.fileno()],
+            )
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def ready(self, path="/.well-known/agent-card.json"):
+        def answers():
+            assert self.process.poll() is None, self.log
+            with suppress(requests.RequestException):
+                return requests.get(self.url + path, timeout=2) is not None
+
+        eventually(answers, 60, "gunicorn to start")
+        return self
+
+
+@contextmanager
+def serving(app, **options):
+    """Any WSGI app on the server of ``flask run``. Yields its URL."""
+    server = make_server("127.0.0.1", 0, app, threaded=True, **options)
+    thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)
+    thread.start()
+    try:
+        yield f"{'https' if options.get('ssl_context') else 'http'}://127.0.0.1:{server.port}"
+    finally:
+        server.shutdown()
+        thread.join()
