@@ -1,0 +1,1 @@
+"""Example agents. README.md is the index."""
