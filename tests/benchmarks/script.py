@@ -1,0 +1,24 @@
+"""What the benchmark's agent says, whichever library serves it."""
+
+import random
+import time
+import zlib
+
+
+def chunk(number):
+    return f"{number} "
+
+
+def tick_pauses(count):
+    """Irregular, so that the ticks keep no step with a poll. The first lets a client join."""
+    pauses = random.Random(count)
+    return [0.7, *(pauses.uniform(0.03, 0.13) for _ in range(count - 1))]
+
+
+def stamp():
+    """A clock that all processes of a machine share."""
+    return repr(time.monotonic())
+
+
+def checksum(raw):
+    return f"{len(raw)} bytes, {zlib.crc32(raw)}"
