@@ -57,6 +57,7 @@ class Stream:
         self._heard_at = 0.0
         self._last_id: str | None = None
         self._finished = False
+        self._failure: A2AError | None = None
         self._closed = threading.Event()
         self._reading = threading.Lock()
         self._source: _Events | None = None
@@ -126,7 +127,14 @@ class Stream:
             if self._closed.is_set():
                 self._disconnect()
                 raise StopIteration
-            return next(self._events)
+            # A generator that has raised would look finished the next time.
+            if self._failure:
+                raise self._failure
+            try:
+                return next(self._events)
+            except A2AError as error:
+                self._failure = error
+                raise
 
     def __enter__(self) -> Self:
         return self

@@ -173,7 +173,7 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 def _plain(function: FunctionT) -> FunctionT:
     if not callable(function):
         raise TypeError(f"Expected a function, not {type(function).__name__}.")
-    for candidate in (inspect.unwrap(function), function, type(function).__call__):
+    for candidate in (function, type(function).__call__):
         if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
             raise TypeError(f"{getattr(function, '__name__', function)} is async. {ASYNC_ADVICE}")
     return function

@@ -1,0 +1,108 @@
+"""Handing work to another agent."""
+
+import os
+import signal
+
+import pytest
+from flask import Flask, request
+
+from a2a_flask import Agent, Client, TaskState, delegate
+from a2a_flask import protocol as p
+from tests.client.wire import closed_port
+from tests.support.scripted import counted, scripted_agent
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def inner(make_app, serve, stack):
+    agent = scripted_agent()
+    agent.before_task(lambda incoming: "direct" if incoming.text == "ping" else None)
+    return stack.enter_context(Client(serve(make_app(agent, A2A_OPEN_TASK_LIST=True))))
+
+
+@pytest.fixture
+def outer(run, inner):
+    return run(lambda turn: delegate(turn, inner))
+
+
+def test_progress_and_chunks_are_relayed_one_by_one(outer):
+    with outer.stream("count 3") as stream:
+        events = list(stream)
+    chunks = [e for e in events if isinstance(e, p.TaskArtifactUpdateEvent)]
+    assert [(c.artifact.text, c.last_chunk) for c in chunks] == [
+        *(("0 ", False), ("1 ", False), ("2 ", False), ("", True))
+    ]
+    assert events[2].status.message.text.isdecimal()
+    assert (stream.task.state, stream.task.text) == (TaskState.COMPLETED, counted(3))
+
+
+@pytest.mark.parametrize(
+    ("command", "state", "text"),
+    [
+        ("fail", TaskState.FAILED, "No luck"),
+        ("reject", TaskState.REJECTED, "Not for me"),
+        ("auth", TaskState.AUTH_REQUIRED, "Log in first"),
+        ("ping", TaskState.COMPLETED, "direct"),
+    ],
+)
+def test_the_other_agents_outcome_becomes_ours(outer, command, state, text):
+    task = outer.send(command)
+    assert (task.state, task.text) == (state, text)
+
+
+def test_a_question_reaches_our_caller_and_the_answer_returns(outer, inner):
+    asked = outer.send("ask", task=outer.send("ask"))
+    assert (asked.state, asked.text) == (TaskState.INPUT_REQUIRED, "Which day?")
+    assert outer.send("Friday", task=asked).text == "answered Friday"
+    assert [task.state for task in inner.list_tasks()] == [TaskState.COMPLETED]
+
+
+def test_a_cancel_is_passed_on(outer, inner):
+    task = outer.send("sleep 600", wait=False)
+    eventually(lambda: list(inner.list_tasks(state=TaskState.WORKING)))
+    outer.cancel(task)
+    assert eventually(lambda: list(inner.list_tasks(state=TaskState.CANCELED)))
+
+
+def test_it_falls_back_and_the_same_work_can_be_asked_twice(run, inner, stack):
+    agents = [Client(closed_port(stack)), inner]
+    client = run(lambda turn: [delegate(turn, agents, "hi"), delegate(turn, agents, "hi")][-1])
+    assert client.send("x").text == "hi\nhi"
+    assert len(list(inner.list_tasks())) == 2
+
+
+def test_an_unreachable_agents_address_stays_private(run, stack):
+    gone = Client(closed_port(stack))
+    task = run(lambda turn: delegate(turn, gone)).send("x")
+    assert task.state is TaskState.FAILED
+    assert "127.0.0.1" not in task.text
+
+
+def test_trace_headers_are_passed_on(run, make_app, serve):
+    agent = Agent("Inner", "Tells its trace.")
+    agent.before_task(lambda incoming: request.headers["traceparent"])
+    inner = Client(serve(make_app(agent)))
+    parent = f"00-{'a' * 32}-{'b' * 16}-01"
+    assert (
+        run(lambda turn: delegate(turn, inner)).send("x", headers={"traceparent": parent}).text
+        == parent
+    )
+
+
+def create_app():
+    app = Flask(__name__)
+    app.config.from_prefixed_env()
+    agent = Agent("Outer", "Delegates.")
+    agent.handler(retries=1)(lambda turn: delegate(turn, Client(app.config["INNER"])))
+    app.register_blueprint(agent.blueprint)
+    return app
+
+
+def test_a_retried_turn_finds_the_other_agents_task_again(gunicorn, inner):
+    server = gunicorn(app=f"{__name__}:create_app()", INNER=inner.url, A2A_LEASE_SECONDS=2)
+    with Client(server.url) as client, client.stream("count 100 0.02") as stream:
+        pieces = stream.iter_text()
+        text = next(pieces)
+        os.kill(server.children()[0], signal.SIGKILL)
+        assert text + "".join(pieces) == stream.task.text == counted(100)
+    assert len(list(inner.list_tasks())) == 1

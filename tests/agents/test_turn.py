@@ -1,0 +1,136 @@
+"""What a handler can ask of its turn."""
+
+import threading
+
+import pytest
+
+from a2a_flask import Completed, InputRequired, Role, TaskState, TurnCanceled
+from a2a_flask import protocol as p
+
+
+def data_of(task):
+    return task.artifacts[-1].parts[0].data
+
+
+def test_a_turn_knows_what_came_in(run):
+    def handler(turn):
+        if not turn.memory:
+            turn.memory["first"] = turn.metadata
+            return InputRequired("And?")
+        return {
+            "first": turn.memory["first"],
+            "now": [turn.text, turn.caller, turn.tenant, turn.metadata, turn.attempt],
+            "modes": turn.accepted_output_modes,
+            "task": [turn.task.state.name, len(turn.task.history)],
+        }
+
+    client = run(handler, caller="alice")
+    asked = client.send("one", metadata={"a": 1})
+    assert data_of(client.send("two", task=asked, accepted_output_modes=["image/png"])) == {
+        "first": {"a": 1},
+        "now": ["two", "alice", None, {}, 1],
+        "modes": ["image/png"],
+        "task": ["WORKING", 3],
+    }
+
+
+def test_memory_is_private_and_must_be_json(run, caplog):
+    def handler(turn):
+        turn.memory["secret"] = object() if turn.text == "bad" else "hunter2"
+        return InputRequired("And?")
+
+    client = run(handler)
+    assert "hunter2" not in repr(client.send("good"))
+    assert client.send("bad").state is TaskState.FAILED
+    assert "turn.memory must be JSON" in caplog.text
+
+
+def test_the_conversation_has_earlier_tasks_turns_and_artifacts_in_order(run):
+    def handler(turn):
+        if turn.text.startswith("recall"):
+            limit = int(turn.text[6:]) if turn.text[6:] else None
+            return [[m.role is Role.USER, m.text] for m in turn.conversation(limit)]
+        turn.progress("thinking")
+        turn.artifact(turn.text.upper())
+        return InputRequired("And?") if turn.text in "ac" else Completed("Done")
+
+    client = run(handler)
+    client.send("elsewhere")
+    client.send("b", task=client.send("a", context_id="c"))
+    paused = client.send("c", context_id="c")
+    assert data_of(client.send("recall", task=paused)) == [
+        *([True, "a"], [False, "A"], [False, "And?"], [True, "b"], [False, "B"], [False, "Done"]),
+        *([True, "c"], [False, "C"], [False, "And?"]),
+    ]
+    client.send("e", context_id="d")
+    assert data_of(client.send("recall2", context_id="d")) == [[False, "E"], [False, "Done"]]
+    assert data_of(client.send("recall0", context_id="d")) == []
+
+
+def test_progress_is_streamed_and_kept_out_of_the_history(run):
+    with run(lambda turn: turn.progress("halfway")).stream("x") as stream:
+        notes = [e.status.message.text for e in stream if e.status.message]
+    assert (notes, len(stream.task.history)) == (["halfway"], 1)
+
+
+def test_several_chunked_artifacts_can_be_open_at_once(run):
+    def handler(turn):
+        left_open = turn.open_artifact("log", metadata={"k": 1})
+        with turn.open_artifact("poem") as poem, turn.open_artifact("unused"):
+            for word in ("a", "b"):
+                poem.write(word)
+                left_open.write(word.upper())
+        turn.artifact({"lines": 2}, name="summary")
+
+    with run(handler).stream("x") as stream:
+        chunks = [e for e in stream if isinstance(e, p.TaskArtifactUpdateEvent)]
+    artifacts = stream.task.artifacts
+    assert [(a.name, a.text, a.metadata) for a in artifacts] == [
+        ("poem", "ab", None),
+        ("log", "AB", {"k": 1}),
+        ("summary", "", None),
+    ]
+    ended = [chunk.artifact.artifact_id for chunk in chunks if chunk.last_chunk]
+    assert sorted(ended) == sorted({artifact.artifact_id for artifact in artifacts})
+
+
+def until_canceled(turn):
+    while not turn.canceled:
+        threading.Event().wait(0.01)
+
+
+def yielding(turn):
+    until_canceled(turn)
+    yield "too late"
+
+
+@pytest.mark.parametrize(
+    "next_step",
+    [
+        lambda turn: turn.sleep(600),
+        lambda turn: [until_canceled(turn), turn.progress("too late")],
+        lambda turn: [until_canceled(turn), turn.artifact("too late")],
+        lambda turn: [until_canceled(turn), turn.checkpoint()],
+        yielding,
+    ],
+)
+def test_a_cancel_is_raised_at_the_next_yield_or_call(run, next_step):
+    started, raised = threading.Event(), threading.Event()
+
+    def handler(turn):
+        started.set()
+        try:
+            yield from next_step(turn)
+        except Exception:
+            return
+        except TurnCanceled:
+            raised.set()
+            raise
+
+    client = run(handler)
+    task = client.send("x", wait=False)
+    assert started.wait(30)
+    canceled = client.cancel(task)
+    assert raised.wait(30)
+    assert client.get_task(task) == canceled
+    assert canceled.artifacts == []

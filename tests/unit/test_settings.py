@@ -1,0 +1,87 @@
+"""Settings are checked when the blueprint is registered."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from flask import Flask
+
+from a2a_flask import extras
+from a2a_flask.runtime.settings import Settings
+from tests.support.scripted import scripted_agent
+
+
+def settings_of(**config):
+    app = Flask("test")
+    app.config.update(config)
+    app.register_blueprint(scripted_agent().blueprint)
+    return app.extensions["a2a_flask"].settings
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("A2A_DATABASE_URL", "oracle://me:hunter2@db/x"),
+        ("A2A_DATABASE_URL", 5),
+        ("A2A_PUBLIC_URL", "example.com"),
+        ("A2A_VERSIONS", ["2.0"]),
+        ("A2A_VERSIONS", []),
+        ("A2A_RUNNER", "rq"),
+        ("A2A_LEASE_SECONDS", 0),
+        ("A2A_LEASE_SECONDS", True),
+        ("A2A_LEASE_SECONDS", float("nan")),
+        ("A2A_DRAIN_SECONDS", -1),
+        ("A2A_TURN_TIMEOUT", "1h"),
+        ("A2A_MAX_RUNNING", 1.5),
+        ("A2A_PUSH_ALLOW", ["10.0.0.0/33"]),
+        ("A2A_PUSH_ALLOW", ["https://example.com"]),
+        ("A2A_PUSH_KEYS", ["hunter2"]),
+        ("A2A_SIGNING_KEYS", ["hunter2"]),
+        ("A2A_OPEN_TASK_LIST", "perhaps"),
+    ],
+)
+def test_a_bad_value_names_its_key_and_no_secret(key, value):
+    with pytest.raises(ValueError, match=key) as refusal:
+        settings_of(**{key: value})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_values_may_be_strings_from_the_environment():
+    settings = settings_of(
+        A2A_LEASE_SECONDS="2.5",
+        A2A_MAX_RUNNING="7",
+        A2A_OPEN_TASK_LIST="false",
+        A2A_VERSIONS=1.0,
+        A2A_PUSH_ALLOW="10.0.0.0/8, hooks.test",
+        A2A_PUBLIC_URL="https://example.com/app/",
+        A2A_RETENTION_DAYS="",
+    )
+    assert (settings.lease_seconds, settings.max_running, settings.max_backlog) == (2.5, 7, 70)
+    assert (settings.open_task_list, settings.versions) == (False, ("1.0",))
+    assert (settings.public_url, settings.retention_days) == ("https://example.com/app", None)
+    assert settings.push_allow.might_allow("10.9.9.9")
+
+
+def test_a_misspelt_key_is_pointed_out(caplog):
+    settings_of(A2A_DATABSE_URL="memory://", A2A_TOKEN="the app's own")
+    assert caplog.messages == ["A2A_DATABSE_URL is not a setting. Did you mean A2A_DATABASE_URL?"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "extra"),
+    [
+        ("A2A_RUNNER", "celery", "celery"),
+        ("A2A_PUSH_KEYS", "k" * 32, "encryption"),
+        ("A2A_SIGNING_KEYS", [{}], "signing"),
+    ],
+)
+def test_a_missing_package_names_the_extra(monkeypatch, key, value, extra):
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    with pytest.raises(ImportError, match=f"{key}.*'{extra}' extra"):
+        settings_of(**{key: value})
+
+
+def test_every_setting_is_in_the_reference():
+    reference = Path(__file__).parents[2].joinpath("docs/reference.md").read_text()
+    keys = [f"A2A_{member.name.upper()}" for member in fields(Settings)]
+    assert [key for key in keys if f"| `{key}`" not in reference] == []
