@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 # Loaded at first use, so that a script with just a client does not import the server.
 _EXPORTS = {
     ".client.client": ["Client"],
-    ".client.registry": ["Registry"],
+    ".client.registry": ["Answer", "Registry"],
     ".client.stream": ["Stream"],
     ".client.webhook": ["read_webhook"],
     ".delegation": ["delegate"],
@@ -19,7 +19,14 @@ _EXPORTS = {
     ".protocol.states": ["TaskState"],
     ".runtime.claim": ["TurnCanceled"],
     ".runtime.incoming": ["Incoming"],
-    ".runtime.outcomes": ["AuthRequired", "Completed", "Failed", "InputRequired", "Rejected"],
+    ".runtime.outcomes": [
+        "AuthRequired",
+        "Completed",
+        "Failed",
+        "InputRequired",
+        "Outcome",
+        "Rejected",
+    ],
     ".runtime.signals": ["task_ended", "task_paused", "task_submitted", "turn_started"],
     ".runtime.turn": ["Turn"],
     ".server.agent": ["Agent"],
@@ -28,6 +35,7 @@ _EXPORTS = {
 
 if TYPE_CHECKING:
     from .client.client import Client as Client
+    from .client.registry import Answer as Answer
     from .client.registry import Registry as Registry
     from .client.stream import Stream as Stream
     from .client.webhook import read_webhook as read_webhook
@@ -50,6 +58,7 @@ if TYPE_CHECKING:
     from .runtime.outcomes import Completed as Completed
     from .runtime.outcomes import Failed as Failed
     from .runtime.outcomes import InputRequired as InputRequired
+    from .runtime.outcomes import Outcome as Outcome
     from .runtime.outcomes import Rejected as Rejected
     from .runtime.signals import task_ended as task_ended
     from .runtime.signals import task_paused as task_paused

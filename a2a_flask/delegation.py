@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Final
 
 from . import tracing
+from .client import exchanges
 from .client.client import Client
+from .client.follower import Follower
 from .client.registry import first_to_take
 from .client.sending import SendOptions
-from .client.stream import Stream
 from .protocol import jsontext
 from .protocol.codec import dump_raw
 from .protocol.content import Content, as_parts
@@ -45,21 +46,21 @@ def delegate(
     parts = turn.message.parts if content is None else as_parts(content)
     name = _name(turn, parts)
 
-    def attempt(client: Client, has_fallback: bool) -> Stream:
+    def attempt(client: Client, has_fallback: bool) -> Follower:
         options = SendOptions(
             task=asking.get(client.url),
             accepted_output_modes=turn.accepted_output_modes,
             idempotency_key=f"{turn.message.task_id}:{name}",
             headers=tracing.trace_headers(turn._envelope.trace),
         )
-        return client._stream(parts, options, has_fallback=has_fallback)
+        return exchanges.stream(client._connection, parts, options, has_fallback=has_fallback)
 
     client, stream = first_to_take([a for a in agents if a.url in asking][:1] or agents, attempt)
-    is_reply = asking.pop(client.url, None) is not None
-    relay = _Relay(turn, name, stream.task if is_reply else None)
+    asking.pop(client.url, None)
+    relay = _Relay(turn, name, stream.before)
     turn._claim.on_stop(stream.close)
     try:
-        with stream:
+        with closing(stream):
             for event in stream:
                 relay.pass_on(event)
             turn._claim.check()
@@ -104,7 +105,7 @@ class _Relay:
     def __init__(self, turn: Turn, name: str, before: Task | None) -> None:
         self._turn = turn
         self._name = name
-        earlier = before.artifacts if before and not before.state.ended else []
+        earlier = before.artifacts if before else []
         #: What the last snapshot showed, or earlier turns have relayed.
         self._known = {artifact.artifact_id: artifact for artifact in earlier}
         self._relayed: dict[str, None] = {}

@@ -1,6 +1,5 @@
 """The client's public face."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,26 +10,23 @@ import requests
 
 from ..protocol import operations as op
 from ..protocol import requests as r
-from ..protocol.card import IDEMPOTENCY_EXTENSION, AgentCard
+from ..protocol.card import AgentCard
 from ..protocol.codec import dump
 from ..protocol.content import Content
 from ..protocol.errors import (
-    A2AError,
-    DeadlineError,
     InvalidAgentResponseError,
     TaskNotCancelableError,
-    TransportError,
-    UnsupportedOperationError,
 )
 from ..protocol.messages import Message, Task, new_id
 from ..protocol.signing import Jwk, verify_card
-from ..protocol.states import AT_REST, ENDED, TaskState
+from ..protocol.states import ENDED, TaskState
+from . import exchanges
 from .connection import Connection, Options
 from .credentials import TokenAuth, Trust, carries_credentials, without_credentials
 from .discovery import Discovery, read_card
 from .http import Http, new_session
-from .retry import mark_doubtful, with_retries
-from .sending import SendOptions, as_config, listed, send_request, task_id_of
+from .retry import with_retries
+from .sending import SendOptions, as_config, listed, task_id_of
 from .stream import Stream
 
 
@@ -115,40 +111,34 @@ class Client:
     ) -> Task | Message:
         """Send a message, and return the task once it pauses or ends, or the direct answer.
 
-        With ``wait=False`` it returns as soon as the task is accepted. A task that failed is
-        returned like any other: look at its ``state``.
+        A task that failed is returned like any other: look at its ``state``.
+
+        :param wait: If false, return as soon as the task is accepted.
+        :param task: The paused task that this answers. After a direct message, its context goes on.
+        :param context_id: The conversation in which to start a new task.
+        :param references: Earlier tasks that the message refers to.
+        :param metadata: The request's metadata, which a handler sees as ``turn.metadata``.
+        :param accepted_output_modes: The media types that you can take.
+        :param history_length: How many of the latest messages the returned task is to hold.
+        :param webhook: A URL, or a config with a token, to which the task's events are posted.
+        :param idempotency_key: Makes sends from different runs of a program one send.
+        :param headers: More headers, for this send alone.
         """
-        return self._send(content, options, wait=wait)
+        return exchanges.send(self._connection, content, options, blocking=wait)
 
     def stream(self, content: Content | Message, **options: Unpack[SendOptions]) -> Stream:
-        """Send a message, and follow its task until it pauses or ends."""
-        return self._stream(content, options)
+        """Send a message, and follow its task until it pauses or ends. Keywords as for ``send``."""
+        return Stream(exchanges.stream(self._connection, content, options))
 
     def subscribe(self, task: Task | str) -> Stream:
         """Follow a task from its present state until it ends."""
-        return self._subscribe(task_id_of(task), ENDED)
+        return Stream(exchanges.subscribe(self._connection, task_id_of(task), ENDED))
 
     def wait(self, task: Task | Message | str, timeout: float | None = None) -> Task | Message:
         """Return the task once it pauses or ends. Raises ``DeadlineError`` after ``timeout``."""
         if isinstance(task, Message):
             return task
-        try:
-            stream = self._subscribe(task_id_of(task), AT_REST)
-        except UnsupportedOperationError:
-            stream = self._polled(self.get_task(task), AT_REST)
-        timer = threading.Timer(timeout or 0, stream.close)
-        timer.daemon = True
-        if timeout is not None and not stream._finished:
-            timer.start()
-        try:
-            return stream.result()
-        except TransportError:
-            if stream._closed.is_set():
-                raise DeadlineError(f"Task {task_id_of(task)} is still running.") from None
-            raise
-        finally:
-            timer.cancel()
-            stream.close()
+        return exchanges.wait(self._connection, task_id_of(task), timeout)
 
     def get_task(self, task: Task | str, *, history_length: int | None = None) -> Task:
         """The task as it is now."""
@@ -250,62 +240,6 @@ class Client:
         traceback: TracebackType | None,
     ) -> None:
         self.close()
-
-    def _send(
-        self,
-        content: Content | Message,
-        options: SendOptions,
-        *,
-        wait: bool,
-        has_fallback: bool = False,
-    ) -> Task | Message:
-        request, headers = send_request(content, options, wait)
-        response = self._once(
-            lambda: self._connection.call_once(op.SEND, request, headers), has_fallback
-        )
-        answer: Task | Message = response.task or response.message
-        # Not every agent blocks when asked to.
-        if wait and isinstance(answer, Task) and answer.state not in AT_REST:
-            try:
-                return self.wait(answer)
-            except A2AError as error:
-                mark_doubtful(error)
-                raise
-        return answer
-
-    def _stream(
-        self, content: Content | Message, options: SendOptions, *, has_fallback: bool = False
-    ) -> Stream:
-        request, headers = send_request(content, options, wait=True)
-        is_reply = bool(request.message.task_id)
-        if not self.card.capabilities.streaming:
-            answer = self._send(request.message, options, wait=False, has_fallback=has_fallback)
-            return self._polled(answer, AT_REST, is_reply)
-        stream = Stream(self._connection, AT_REST, is_reply=is_reply)
-        self._once(lambda: stream._open(op.STREAM, request, headers), has_fallback)
-        return stream
-
-    def _once(self, attempt: Any, has_fallback: bool) -> Any:
-        """Repeat a send only where that cannot run it twice."""
-        connection = self._connection
-        repeatable = connection.link.card.supports(IDEMPOTENCY_EXTENSION)
-        budget = connection.options.retry_for
-        return with_retries(attempt, budget, repeatable=repeatable, has_fallback=has_fallback)
-
-    def _subscribe(self, task_id: str, until: frozenset[TaskState]) -> Stream:
-        if not self.card.capabilities.streaming:
-            return self._polled(self.get_task(task_id), until)
-        stream, request = Stream(self._connection, until), r.SubscribeToTaskRequest(id=task_id)
-        budget = self._connection.options.retry_for
-        with_retries(lambda: stream._open(op.SUBSCRIBE, request, {}), budget, repeatable=True)
-        return stream
-
-    def _polled(
-        self, first: Task | Message, until: frozenset[TaskState], is_reply: bool = False
-    ) -> Stream:
-        stream = Stream(self._connection, until, is_reply=is_reply)
-        stream._begin(None, first)
-        return stream
 
     def _pages(self, operation: op.Operation, request: Any) -> Iterator[Any]:
         seen = set()

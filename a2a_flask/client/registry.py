@@ -16,6 +16,7 @@ from ..protocol.content import Content
 from ..protocol.errors import A2AError, DeadlineError, TransportError, UnavailableError
 from ..protocol.messages import Message, Task
 from ..protocol.states import TaskState
+from . import exchanges
 from .client import Client
 from .retry import may_have_run
 from .sending import SendOptions
@@ -37,8 +38,13 @@ class Answer:
     error: A2AError | None = None
 
     @property
+    def completed(self) -> bool:
+        """Whether there is a result, and it is neither a question nor a failure."""
+        return self.result is not None and self.result.state is TaskState.COMPLETED
+
+    @property
     def text(self) -> str:
-        """The result's text. Raises the error, if that is what there is."""
+        """The result's text, whatever its state. Raises the error, if that is what there is."""
         if self.result is None:
             raise self.error or A2AError()
         return self.result.text
@@ -142,7 +148,10 @@ class Registry:
 
         def attempt(agent: Client, has_fallback: bool) -> Task | Message:
             return self._tracked(
-                agent, partial(agent._send, content, options, wait=True, has_fallback=has_fallback)
+                agent,
+                partial(
+                    exchanges.send, agent._connection, content, options, has_fallback=has_fallback
+                ),
             )
 
         agents = self.find(skill=skill, tag=tag)
@@ -223,7 +232,9 @@ class Registry:
 def _ask_by(
     deadline: float, agent: Client, content: Content | Message, options: SendOptions
 ) -> Task | Message:
-    accepted = agent._send(content, options, wait=False, has_fallback=True)
+    accepted = exchanges.send(
+        agent._connection, content, options, blocking=False, has_fallback=True
+    )
     try:
         return agent.wait(accepted, max(deadline - time.monotonic(), 0))
     except DeadlineError:

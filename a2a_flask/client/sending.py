@@ -10,23 +10,16 @@ from ..protocol.messages import Message, Task, new_id
 
 
 class SendOptions(TypedDict, total=False):
-    """The keywords that ``send`` and ``stream`` share."""
+    """The keywords that ``Client.send`` describes."""
 
-    #: The paused task that this message answers. After a direct message, its context goes on.
     task: Task | Message | str | None
-    #: The conversation in which to start a new task.
     context_id: str | None
-    #: Earlier tasks that the message refers to.
     references: Iterable[Task | str]
-    #: The request's metadata, which the handler sees as ``turn.metadata``.
     metadata: dict[str, Any] | None
     accepted_output_modes: Iterable[str]
     history_length: int | None
-    #: A URL, or a whole config, to which the task's events are posted.
     webhook: r.TaskPushNotificationConfig | str | None
-    #: Makes sends from different runs of a program one send. Each call has its own by default.
     idempotency_key: str | None
-    #: More headers, for this send alone.
     headers: Mapping[str, str]
 
 

@@ -37,17 +37,14 @@ class _Delivered:
 class TextCursor:
     """Its methods return the pieces to deliver, or None if delivered text has been replaced."""
 
-    def __init__(self) -> None:
-        self._earlier: dict[str, str] = {}
+    def __init__(self, before: Task | None) -> None:
+        """The artifacts of ``before``, which earlier turns made, are left out."""
+        self._earlier = {a.artifact_id: a.text for a in before.artifacts} if before else {}
         self.restart()
 
     def restart(self) -> None:
         self._artifacts: dict[str, _Delivered] = {}
         self._said_anything = False
-
-    def skip(self, task: Task) -> None:
-        """Leave out the artifacts of earlier turns."""
-        self._earlier = {artifact.artifact_id: artifact.text for artifact in task.artifacts}
 
     def advance(self, event: Event) -> list[str] | None:
         if isinstance(event, TaskArtifactUpdateEvent):

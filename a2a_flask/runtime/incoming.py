@@ -53,6 +53,11 @@ class Incoming:
         """The message's text."""
         return self.message.text
 
+    @property
+    def data(self) -> Any:
+        """The value of the message's first data part, or None."""
+        return self.message.data
+
     def conversation(self, limit: int | None = None) -> list[Message]:
         """This caller's earlier exchanges in the context, oldest first, or the last ``limit``.
 

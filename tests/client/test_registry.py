@@ -90,8 +90,10 @@ def test_a_failed_task_is_an_answer_unless_a_rerun_is_allowed(pair):
     for _ in range(2):
         pair[0].result(snapshot("FAILED"))
     registry = Registry(peer.url for peer in pair)
-    assert registry.send("x", skill="math").result.state is TaskState.FAILED
-    assert registry.send("x", skill="math", allow_rerun=True).text == "second"
+    failed = registry.send("x", skill="math")
+    assert (failed.result.state, failed.completed) == (TaskState.FAILED, False)
+    rerun = registry.send("x", skill="math", allow_rerun=True)
+    assert (rerun.text, rerun.completed) == ("second", True)
 
 
 def test_an_agent_that_is_down_comes_last(pair):
@@ -112,3 +114,16 @@ def test_asking_all_gives_a_result_or_an_error_for_each(make_app, serve, stack):
     assert first.text == "at once"
     assert (type(slow.error), type(gone.error)) == (p.DeadlineError, p.TransportError)
     assert eventually(lambda: list(slow.agent.list_tasks(context_id="c", state=TaskState.CANCELED)))
+
+
+def test_one_of_our_agents_can_pass_a_message_on_by_refusing_it(make_app, serve, stack):
+    busy = scripted_agent("Busy")
+
+    @busy.before_task
+    def refuse(incoming):
+        raise p.UnavailableError("Not now")
+
+    registry = stack.enter_context(
+        Registry([serve(make_app(busy)), serve(make_app())], retry_for=5)
+    )
+    assert registry.send("hi").agent.card.name == "Scripted"

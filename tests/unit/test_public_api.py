@@ -13,10 +13,10 @@ import a2a_flask
 from a2a_flask import protocol, testing
 
 TOP_LEVEL = """
-    A2AError Agent AgentCard AgentSkill ApiKey Artifact AuthRequired Basic Bearer Client Completed
-    Failed ForbiddenError Incoming InputRequired InvalidParamsError Message Part Registry Rejected
-    Role Stream Task TaskState TransportError Turn TurnCanceled delegate read_webhook task_ended
-    task_paused task_submitted turn_started
+    A2AError Agent AgentCard AgentSkill Answer ApiKey Artifact AuthRequired Basic Bearer Client
+    Completed Failed ForbiddenError Incoming InputRequired InvalidParamsError Message Outcome Part
+    Registry Rejected Role Stream Task TaskState TransportError Turn TurnCanceled delegate
+    read_webhook task_ended task_paused task_submitted turn_started
 """
 ERRORS = """
     A2A ContentTypeNotSupported Deadline ExtendedAgentCardNotConfigured ExtensionSupportRequired
