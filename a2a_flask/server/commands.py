@@ -85,15 +85,18 @@ def cancel(task_id: str) -> None:
     "--days", type=click.FloatRange(min=0), help="Tasks that ended this long ago or more."
 )
 @click.option("--caller", help="This caller's tasks. Without --days, open ones go too.")
-@click.confirmation_option(prompt="Delete these tasks for good?")
-def purge(agent: str | None, days: float | None, caller: str | None) -> None:
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def purge(agent: str | None, days: float | None, caller: str | None, yes: bool) -> None:
     """Delete tasks by age or by caller, with their events and webhooks."""
     if days is None and not caller:
         raise click.UsageError("Give --days, --caller or both.")
+    if not yes:
+        click.confirm("Delete these tasks for good?", abort=True)
     runtime = current_site().runtime
-    if days is None:
-        # Canceled first, so that their turns stop and their listeners are told.
-        for row in _rows(agent, _OPEN, caller):
+    # Canceled first, so that their turns stop and their listeners are told. Then listed again,
+    # since a task that changes phase can slip between two lists.
+    while days is None and (still_open := list(_rows(agent, _OPEN, caller))):
+        for row in still_open:
             with suppress(TaskNotCancelableError, TaskNotFoundError):
                 runtime.tasks.cancel(row.scope, row.id)
     cutoff = NEVER if days is None else log.now() - days * housekeeping.DAY * 1000
@@ -103,7 +106,8 @@ def purge(agent: str | None, days: float | None, caller: str | None) -> None:
         return housekeeping.delete(runtime.store, rows)
 
     delete(Phase.ANSWERED)
-    click.echo(f"Deleted {sum(map(delete, _ENDED))} tasks.")
+    count = sum(map(delete, _ENDED))
+    click.echo(f"Deleted {count} {'task' if count == 1 else 'tasks'}.")
 
 
 @commands.command()

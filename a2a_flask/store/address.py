@@ -45,6 +45,8 @@ class Address:
         if kind == "sqlite":
             if not rest.startswith("/") or rest == "/":
                 raise ValueError("must be sqlite:///relative.db or sqlite:////absolute/path.db")
+            if "?" in rest:
+                raise ValueError("takes no options after a SQLite file's name")
             return cls(kind, rest[1:])
         require(kind, _DRIVERS[kind])
         return cls._parse_server(kind, f"//{rest}", tls=scheme == "rediss")
@@ -57,13 +59,16 @@ class Address:
             port = parts.port
         except ValueError:
             raise ValueError(unescaped) from None
-        if parts.fragment or "@" in parts.path:
+        # What looks like the host may be the start of a password that was cut short.
+        if parts.fragment or "@" in parts.path or ("@" in rest and "@" not in parts.netloc):
             raise ValueError(unescaped)
         database = unquote(parts.path.lstrip("/"))
         if kind == "redis" and database and not database.isdecimal():
             raise ValueError("must end in a database number, as in redis://host/0")
         if kind != "redis" and not database:
             raise ValueError("must end in the name of a database")
-        user, password = (unquote(s) if s else None for s in (parts.username, parts.password))
-        options = dict(parse_qsl(parts.query))
-        return cls(kind, database, parts.hostname, port, user, password, tls, options)
+        host, user, password = (
+            unquote(text) if text else None
+            for text in (parts.hostname, parts.username, parts.password)
+        )
+        return cls(kind, database, host, port, user, password, tls, dict(parse_qsl(parts.query)))

@@ -7,6 +7,8 @@ from typing import Final
 from .records import Change, Entry, Head, Phase, Position, Receipt, Scope, Search, TaskRow, Webhook
 
 PAGE: Final = 200
+#: A page of a log ends by this size, unless one entry is larger.
+PAGE_BYTES: Final = PAGE * 32 * 1024
 
 
 class StoreError(Exception):
@@ -19,6 +21,11 @@ class StoreRefusedError(StoreError):
 
 class FormatError(StoreError):
     """The stored format is not the one that this version reads."""
+
+
+def bad_option(error: Exception) -> StoreError:
+    """A driver's complaint about an argument, which only the URL can have given it."""
+    return StoreError(f"The database's URL has an option that its driver refuses: {error}")
 
 
 class Feed(ABC):

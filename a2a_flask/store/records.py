@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -12,6 +13,10 @@ from ..protocol.states import TaskState
 
 #: The ``due`` time of a webhook that was given up. Late enough never to come, exact as a double.
 NEVER: Final = 2**53
+
+#: Callers choose the ids that are looked up. Any other text than this names no task, and must
+#: reach no database: PostgreSQL raises on a NUL, MySQL on an emoji, and ignores a last space.
+is_task_id: Final = re.compile(r"[!-~]{1,40}").fullmatch
 
 
 def digest(*names: str) -> str:

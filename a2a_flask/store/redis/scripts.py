@@ -141,16 +141,27 @@ end
     _FREES_MEMORY,
 )
 
-#: ARGV: a task id, the sequence number to read after, a limit.
-OUTLINE: Final = _script(
+#: ARGV: a task id, the sequence number to read after, limits in entries and in bytes, and 1 for
+#: artifacts too. Returns each entry's sequence number, state and body, in one flat list.
+ENTRIES: Final = _script(
     """
-local entries = {}
-local numbers = redis.call('ZRANGE', prefix .. 'outline:' .. ARGV[2],
-  '(' .. ARGV[3], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[4])
-for index, seq in ipairs(numbers) do
-  entries[index] = redis.call('XRANGE', prefix .. 'log:' .. ARGV[2], seq, seq)[1]
+local log, outline = prefix .. 'log:' .. ARGV[2], prefix .. 'outline:' .. ARGV[2]
+local page, seq, room = {}, ARGV[3], tonumber(ARGV[5])
+for count = 1, tonumber(ARGV[4]) do
+  local start = seq + 1
+  if ARGV[6] ~= '1' then
+    start = redis.call('ZRANGE', outline, start, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
+  end
+  local entry = start and redis.call('XRANGE', log, start, '+', 'COUNT', 1)[1]
+  if not entry then break end
+  room = room - #entry[2][4]
+  if room < 0 and count > 1 then break end
+  seq = tonumber(string.sub(entry[1], 1, -3))
+  table.insert(page, seq)
+  table.insert(page, tonumber(entry[2][2]))
+  table.insert(page, entry[2][4])
 end
-return entries
+return page
 """,
     _READ_ONLY,
 )

@@ -1,18 +1,13 @@
 """The store's operations in Redis commands."""
 
 import json
-import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Final
-
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from ...protocol.states import TaskState
 from ..address import Address
-from ..base import PAGE, Feed, FormatError, Store, StoreError
+from ..base import PAGE, PAGE_BYTES, Feed, FormatError, Store
 from ..records import (
     Change,
     Entry,
@@ -25,45 +20,13 @@ from ..records import (
     TaskRow,
     Webhook,
     digest,
+    is_task_id,
 )
 from . import encoding, scripts
-
-logger = logging.getLogger("a2a_flask")
+from .feed import Subscription
+from .server import Server
 
 FORMAT: Final = 1
-_CONNECTIONS: Final = 16
-_DURABLE: Final = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
-
-
-@contextmanager
-def _translating() -> Iterator[None]:
-    try:
-        yield
-    except redis.RedisError as error:
-        # redis-py quotes a pipeline's failed command, arguments and all, before this phrase.
-        cause = str(error).rpartition("caused error: ")[2][:300]
-        raise StoreError(f"{type(error).__name__}: {cause}") from None
-
-
-def _connect(address: Address, options: dict[str, str]) -> Any:
-    pool_class: Any = redis.BlockingConnectionPool
-    pool = pool_class(
-        connection_class=redis.SSLConnection if address.tls else redis.Connection,
-        max_connections=_CONNECTIONS,
-        timeout=10,
-        host=address.host or "localhost",
-        port=address.port or 6379,
-        db=int(address.database or 0),
-        username=address.user,
-        password=address.password,
-        protocol=2,
-        socket_connect_timeout=5,
-        socket_timeout=30,
-        # A commit repeated behind the writer's back would look refused though it was applied.
-        retry=Retry(NoBackoff(), 0),
-        **options,
-    )
-    return redis.Redis(connection_pool=pool)
 
 
 class RedisStore(Store):
@@ -72,20 +35,20 @@ class RedisStore(Store):
         name = options.pop("prefix", "a2a")
         self._format_key = f"{name}:format"
         self._prefix = f"{name}:{FORMAT}:"
-        self._client = _connect(address, options)
+        self._server = Server(address, options)
         self._scripts: dict[str, Any] = {}
         self._may_migrate = migrate
         self._checked = False
 
     def migrate(self) -> int:
-        with _translating():
-            if not self._client.exists(self._format_key):
-                self._client.set(self._format_key, FORMAT, nx=True)
-            self._check_format()
+        with self._server.use() as client:
+            if not client.exists(self._format_key):
+                client.set(self._format_key, FORMAT, nx=True)
+            self._check_format(client)
         return FORMAT
 
     def close(self) -> None:
-        self._client.connection_pool.disconnect()
+        self._server.close()
 
     def commit(self, changes: Sequence[Change]) -> list[int | None]:
         with self._redis() as client:
@@ -99,6 +62,8 @@ class RedisStore(Store):
         self._call(scripts.DELETE, *task_ids)
 
     def task(self, task_id: str, scope: Scope | None = None) -> TaskRow | None:
+        if not is_task_id(task_id):
+            return None
         with self._redis() as client:
             row, seq, key = client.hmget(f"{self._prefix}task:{task_id}", "row", "seq", "scope")
         if row is None or (scope is not None and key.decode() != scope.key):
@@ -106,6 +71,7 @@ class RedisStore(Store):
         return encoding.read_row(row, seq)
 
     def heads(self, task_ids: Sequence[str]) -> dict[str, Head]:
+        task_ids = list(filter(is_task_id, task_ids))
         with self._redis() as client:
             pipeline = client.pipeline(transaction=False)
             for task_id in task_ids:
@@ -114,16 +80,15 @@ class RedisStore(Store):
         return {task_id: Head(int(seq), fence.decode()) for task_id, (seq, fence) in found if seq}
 
     def entries(self, task_id: str, after: int, *, artifacts: bool = True) -> list[Entry]:
-        if artifacts:
-            with self._redis() as client:
-                page = client.xrange(f"{self._prefix}log:{task_id}", f"{after + 1}-0", count=PAGE)
-            found = [(name, item[b"state"], item[b"body"]) for name, item in page]
-        else:
-            page = self._call(scripts.OUTLINE, task_id, after, PAGE)
-            found = [(name, state, body) for name, (_, state, _, body) in page]
-        return [Entry(int(name[:-2]), TaskState(int(state)), body) for name, state, body in found]
+        if not is_task_id(task_id):
+            return []
+        page = self._call(scripts.ENTRIES, task_id, after, PAGE, PAGE_BYTES, int(artifacts))
+        found = zip(page[::3], page[1::3], page[2::3], strict=True)
+        return [Entry(seq, TaskState(state), body) for seq, state, body in found]
 
     def notes(self, task_id: str) -> dict[str, bytes]:
+        if not is_task_id(task_id):
+            return {}
         with self._redis() as client:
             notes = client.hgetall(f"{self._prefix}notes:{task_id}")
         return {name.decode(): body for name, body in notes.items()}
@@ -162,8 +127,8 @@ class RedisStore(Store):
             return int(client.zcard(f"{self._prefix}index:{index}"))
 
     def feed(self) -> Feed:
-        with self._redis() as client:
-            return _Subscription(client, f"{self._prefix}changes")
+        with self._redis():
+            return Subscription(self._server, f"{self._prefix}changes")
 
     def renew(self, worker: str, lease: float) -> None:
         self._call(scripts.RENEW, worker, round(lease * 1000))
@@ -176,6 +141,8 @@ class RedisStore(Store):
         return {worker.decode() for worker in self._call(scripts.LIVING, round(grace * 1000))}
 
     def webhooks(self, task_id: str) -> list[Webhook]:
+        if not is_task_id(task_id):
+            return []
         with self._redis() as client:
             both = client.pipeline().hgetall(f"{self._prefix}hooks:{task_id}")
             hooks, configs = both.hgetall(f"{self._prefix}configs:{task_id}").execute()
@@ -200,16 +167,28 @@ class RedisStore(Store):
         while len(due) < limit:
             with self._redis() as client:
                 members = client.zrangebyscore(queue, 0, until, offset, step)
-            for origin, task_id, key in (member.decode().split() for member in members):
-                if origin not in skip_origins and len(due) < limit:
-                    for hook in self.webhooks(task_id):
-                        # Another process may have claimed it between the two reads.
-                        if hook.key == key and hook.due is not None and hook.due <= until:
-                            due[task_id, key] = hook
+            names = (member.decode().split() for member in members)
+            wanted = [
+                (task_id, key) for origin, task_id, key in names if origin not in skip_origins
+            ]
+            for hook in self._named_webhooks(wanted[: limit - len(due)]):
+                # Another process may have claimed it between the two reads.
+                if hook.due is not None and hook.due <= until:
+                    due[hook.task_id, hook.key] = hook
             if len(members) < step:
                 break
             offset += step
         return list(due.values())
+
+    def _named_webhooks(self, names: list[tuple[str, str]]) -> list[Webhook]:
+        with self._redis() as client:
+            pipeline = client.pipeline()
+            for task_id, key in names:
+                pipeline.hget(f"{self._prefix}hooks:{task_id}", key)
+                pipeline.hget(f"{self._prefix}configs:{task_id}", key)
+            found = pipeline.execute()
+        pairs = zip(found[::2], found[1::2], strict=True)
+        return [encoding.read_webhook(progress, config) for progress, config in pairs if progress]
 
     def _rows(self, index: str, *query: object) -> list[TaskRow]:
         return [encoding.read_row(*found) for found in self._call(scripts.ROWS, index, *query)]
@@ -220,18 +199,18 @@ class RedisStore(Store):
 
     def _run(self, client: Any, script: str, *arguments: object) -> Any:
         if script not in self._scripts:
-            self._scripts[script] = self._client.register_script(script)
+            self._scripts[script] = self._server.register(script)
         return self._scripts[script](args=[self._prefix, *arguments], client=client)
 
     @contextmanager
     def _redis(self) -> Iterator[Any]:
-        with _translating():
+        with self._server.use() as client:
             if not self._checked:
-                self.migrate() if self._may_migrate else self._check_format()
-            yield self._client
+                self.migrate() if self._may_migrate else self._check_format(client)
+            yield client
 
-    def _check_format(self) -> None:
-        stored = int(self._client.get(self._format_key) or 0)
+    def _check_format(self, client: Any) -> None:
+        stored = int(client.get(self._format_key) or 0)
         if stored > FORMAT:
             raise FormatError(
                 f"Redis holds format version {stored}, but this a2a-flask knows only up to "
@@ -241,53 +220,10 @@ class RedisStore(Store):
             raise FormatError("The format in Redis is out of date. Run: flask a2a migrate")
         if not self._checked:
             self._checked = True
-            self._warn_of_loss()
-
-    def _warn_of_loss(self) -> None:
-        needed = ", ".join(f"{name} {value}" for name, value in _DURABLE.items())
-        try:
-            actual = self._client.config_get(*_DURABLE)
-        except redis.ResponseError:
-            logger.warning("Redis hides its settings. Tasks can be lost unless it has: %s", needed)
-            return
-        wrong = [f"{n} {actual.get(n)}" for n, value in _DURABLE.items() if actual.get(n) != value]
-        if wrong:
-            logger.warning(
-                "Redis can lose tasks: it has %s. It needs: %s", ", ".join(wrong), needed
-            )
+            self._server.warn_of_loss()
 
 
 def _oldest(search: Search) -> str:
     if search.since is None:
         return "-"
     return f"[{encoding.position(Position(max(search.since, 0), ''))}"
-
-
-class _Subscription(Feed):
-    """Commits are pushed. A lost connection raises, so the watcher knows it missed some."""
-
-    def __init__(self, client: Any, channel: str) -> None:
-        self._pubsub = client.pubsub()
-        try:
-            self._pubsub.subscribe(channel)
-            if not self._pubsub.get_message(timeout=5):
-                raise redis.TimeoutError("The subscription was not confirmed.")
-        except redis.RedisError:
-            self.close()
-            raise
-
-    def poll(self, pause: float) -> dict[str, Head]:
-        news: dict[str, Head] = {}
-        with _translating():
-            for count in range(PAGE):
-                message = self._pubsub.get_message(timeout=0 if count else 1)
-                if message is None:
-                    break
-                if message["type"] == "message":
-                    task_id, seq, fence = message["data"].decode().split()
-                    news[task_id] = Head(int(seq), fence)
-        return news
-
-    def close(self) -> None:
-        with suppress(redis.RedisError):
-            self._pubsub.close()

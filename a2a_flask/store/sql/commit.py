@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
+from ..base import PAGE, PAGE_BYTES
 from ..records import Change, Webhook, digest
 from . import statements as sql
 from .pool import Connection
 
-#: Small enough for MySQL's smallest usual packet, even when PyMySQL doubles it as hex.
-PIECE_BYTES: Final = 256 * 1024
+#: Bodies are cut into rows of this size, which bounds both a page and a packet to MySQL.
+PIECE_BYTES: Final = PAGE_BYTES // PAGE
 
 
 def apply(connection: Connection, changes: Sequence[Change]) -> list[int | None]:
@@ -52,14 +53,10 @@ def _write_row(connection: Connection, change: Change) -> int | None:
     if change.expect is None:
         scope = row.scope
         values["scope_key"], values["context_key"] = row.listed_under
-        values.update(
-            seq=added,
-            agent_key=digest(scope.agent),
-            agent=scope.agent.encode(),
-            tenant=scope.tenant.encode(),
-            caller=scope.caller.encode(),
-            context_id=row.context_id.encode(),
-        )
+        values.update(seq=added, agent_key=digest(scope.agent))
+        for name in ("agent", "tenant", "caller"):
+            values[name] = getattr(scope, name).encode(errors="surrogatepass")
+        values["context_id"] = row.context_id.encode(errors="surrogatepass")
         return added if connection.run(sql.insert_task, values).rowcount else None
     values.update(expect=change.expect, after=change.after, added=added)
     if not connection.run(sql.update_task, values, change.after is not None).rowcount:

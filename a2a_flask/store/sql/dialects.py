@@ -1,11 +1,12 @@
 """All that differs between the SQL databases."""
 
 import importlib
+import itertools
 import math
 import random
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Final
@@ -14,7 +15,7 @@ import peewee
 
 from ...concurrency import under_gevent
 from ..address import Address
-from ..base import StoreError
+from ..base import PAGE, StoreError
 
 _CONNECT_SECONDS: Final = 5
 _QUERY_SECONDS: Final = 60
@@ -56,6 +57,9 @@ class Dialect:
 
     def commit(self, cursor: Any) -> None:
         cursor.execute("COMMIT")
+
+    def insert_all(self, cursor: Any, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        cursor.executemany(sql, rows)
 
     @contextmanager
     def migration_lock(self, cursor: Any) -> Iterator[None]:
@@ -126,9 +130,10 @@ def _when_free(execute: Callable[[str], object], sql: str) -> None:
             execute(sql)
             return
         except sqlite3.OperationalError as error:
-            busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-            if not busy or time.monotonic() > deadline:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
+        if time.monotonic() > deadline:
+            raise StoreError("The database is locked by another process.")
         time.sleep(random.uniform(0.0005, 0.002))
 
 
@@ -225,6 +230,19 @@ class Postgres(Dialect):
             "SET default_transaction_isolation = 'read committed'"
         )
         return database
+
+    def insert_all(self, cursor: Any, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        """Not ``executemany``: in its pipeline, a frozen process would keep its locks for good."""
+        remaining = iter(rows)
+        while batch := list(itertools.islice(remaining, PAGE)):
+            if len(batch) == 1:
+                cursor.execute(sql, batch[0])
+                continue
+            columns = [list(column) for column in zip(*batch, strict=True)]
+            arrays = ", ".join(["%b"] * len(columns))
+            cursor.execute(
+                f"{sql.partition(' VALUES ')[0]} SELECT * FROM unnest({arrays})", columns
+            )
 
     @contextmanager
     def migration_lock(self, cursor: Any) -> Iterator[None]:

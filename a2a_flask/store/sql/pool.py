@@ -1,14 +1,16 @@
 """Connections, lent out for one operation at a time, with their compiled statements."""
 
-import queue
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Final, TypeVar
 
 import peewee
 
-from ..base import StoreError, StoreRefusedError
+from ..base import StoreError, StoreRefusedError, bad_option
 from .dialects import Dialect, Memory
 from .statements import Slot
 
@@ -24,10 +26,14 @@ class Connection:
     """Building a peewee query costs ten times running it, so each shape is built just once."""
 
     def __init__(self, dialect: Dialect, compiled: dict[Any, tuple[str, list[Any]]]) -> None:
-        self.database = dialect.connect()
+        try:
+            self.database = dialect.connect()
+        except (TypeError, ValueError) as error:
+            raise bad_option(error) from None
         # Straight to the driver: peewee would log the parameters, secrets among them.
         self.cursor = self.database.cursor()
         self.last_used = time.monotonic()
+        self._dialect = dialect
         self._compiled = compiled
 
     def run(self, builder: Builder, values: Values, *shape: object) -> Any:
@@ -42,7 +48,7 @@ class Connection:
 
     def insert_all(self, builder: Builder, rows: Iterable[Sequence[object]]) -> None:
         """Each row holds the values of the statement's columns, in their order."""
-        self.cursor.executemany(self._compile(builder, ())[0], rows)
+        self._dialect.insert_all(self.cursor, self._compile(builder, ())[0], rows)
 
     def close(self) -> None:
         with suppress(Exception):
@@ -55,27 +61,67 @@ class Connection:
         return self._compiled[key]
 
 
+class _Slots:
+    """Connections, or None for the right to open one, handed over in the order of asking.
+
+    With a queue, a thread that gives one back and asks again could starve all that wait.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._lock = threading.Lock()
+        # Last in, first out, so few are ever opened.
+        self._free: list[Connection | None] = [None] * size
+        self.waiting: deque[Future[Connection | None]] = deque()
+
+    def take(self) -> Connection | None:
+        with self._lock:
+            if self._free:
+                return self._free.pop()
+            turn: Future[Connection | None] = Future()
+            self.waiting.append(turn)
+        try:
+            return turn.result(_WAIT_SECONDS)
+        except BaseException:
+            if not turn.cancel():
+                self.give(turn.result())
+            raise
+
+    def give(self, connection: Connection | None) -> None:
+        with self._lock:
+            while self.waiting:
+                turn = self.waiting.popleft()
+                if turn.set_running_or_notify_cancel():
+                    turn.set_result(connection)
+                    return
+            self._free.append(connection)
+
+    def close_idle(self) -> None:
+        with self._lock:
+            idle, self._free = self._free, [None] * len(self._free)
+        for connection in filter(None, idle):
+            connection.close()
+
+
 class Pool:
     def __init__(self, dialect: Dialect, size: int) -> None:
         self._dialect = dialect
         self._compiled: dict[Any, tuple[str, list[Any]]] = {}
         self._closed = False
-        # None is the right to open a connection. Last in, first out, so few are ever opened.
-        self._free: queue.LifoQueue[Connection | None] = queue.LifoQueue()
-        for _ in range(size):
-            self._free.put(None)
+        self._slots = _Slots(size)
 
-    def use(self, work: Callable[[Connection], T], *, repeatable: bool = True) -> T:
-        """Run ``work`` on a connection. Repeatable work survives one that the server dropped."""
+    def use(
+        self, work: Callable[[Connection], T], may_repeat: Callable[[], bool] = lambda: True
+    ) -> T:
+        """Run ``work`` on a connection, and once more if it fails on one that had lain idle."""
         try:
-            connection = self._free.get(timeout=_WAIT_SECONDS)
-        except queue.Empty:
+            connection = self._slots.take()
+        except TimeoutError:
             raise StoreError("All database connections are busy.") from None
         try:
             if connection and time.monotonic() - connection.last_used > self._dialect.reuse_seconds:
                 connection = self._discard(connection)
+            maybe_dropped = connection is not None
             while True:
-                repeat = repeatable and connection is not None
                 try:
                     connection = connection or Connection(self._dialect, self._compiled)
                     result = work(connection)
@@ -85,16 +131,16 @@ class Pool:
                         error, (self._dialect.driver.Error, peewee.PeeweeException, OSError)
                     ):
                         raise
-                    if not repeat:
+                    if not (maybe_dropped and may_repeat()):
                         raise _translated(error) from None
-                    repeatable = False
+                    maybe_dropped = False
                 else:
                     connection.last_used = time.monotonic()
                     return result
         finally:
             if self._closed and connection:
                 connection.close()
-            self._free.put(None if self._closed else connection)
+            self._slots.give(None if self._closed else connection)
 
     def _discard(self, connection: Connection | None) -> Connection | None:
         """Closing is the one sure way to end a transaction and its locks after any failure."""
@@ -107,14 +153,7 @@ class Pool:
 
     def close(self) -> None:
         self._closed = True
-        idle = []
-        with suppress(queue.Empty):
-            while True:
-                idle.append(self._free.get_nowait())
-        for connection in idle:
-            if connection:
-                connection.close()
-            self._free.put(None)
+        self._slots.close_idle()
 
 
 def _translated(error: BaseException) -> StoreError:

@@ -1,6 +1,5 @@
 """The store's operations in SQL."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Final, TypeVar
 
@@ -20,6 +19,7 @@ from ..records import (
     TaskRow,
     Webhook,
     digest,
+    is_task_id,
 )
 from . import commit, migrations
 from . import statements as sql
@@ -29,8 +29,6 @@ from .pool import Builder, Connection, Pool, Values
 
 T = TypeVar("T")
 
-# Nothing else is ever stored as an id, and PostgreSQL raises on a NUL even in a WHERE.
-_POSSIBLE_ID: Final = re.compile(r"[!-~]{1,40}")
 _STATES: Final = tuple(TaskState)
 
 
@@ -42,7 +40,7 @@ class SqlStore(Store):
         self._readers = Pool(dialect, dialect.readers) if dialect.readers else self._writers
         self._may_migrate = migrate or address.kind == "memory"
         self._checked = False
-        self._old_news = 0
+        self._old_news = self._forgotten_news = 0
 
     def migrate(self) -> int:
         version = self._writers.use(lambda c: migrations.migrate(c, self._dialect))
@@ -68,13 +66,12 @@ class SqlStore(Store):
             self._transact(work)
 
     def task(self, task_id: str, scope: Scope | None = None) -> TaskRow | None:
-        if not _POSSIBLE_ID.fullmatch(task_id):
-            return None
         values = {"id": task_id, "key": scope and scope.key}
-        rows = self._rows(sql.select_task, values, scope is not None)
+        rows = self._of_task(sql.select_task, values, scope is not None)
         return _task_row(rows[0]) if rows else None
 
     def heads(self, task_ids: Sequence[str]) -> dict[str, Head]:
+        task_ids = list(filter(is_task_id, task_ids))
         return {
             task_id: Head(seq, fence)
             for start in range(0, len(task_ids), 512)
@@ -86,7 +83,7 @@ class SqlStore(Store):
     def entries(self, task_id: str, after: int, *, artifacts: bool = True) -> list[Entry]:
         values = {"id": task_id, "after": after, "limit": PAGE}
         page, pieces = [], []
-        rows = self._rows(sql.select_events, values, artifacts)
+        rows = self._of_task(sql.select_events, values, artifacts)
         for seq, piece, state, body in rows:
             pieces.append(body)
             if piece == 0:
@@ -103,7 +100,7 @@ class SqlStore(Store):
 
     def notes(self, task_id: str) -> dict[str, bytes]:
         pieces: dict[str, list[bytes]] = {}
-        for name, body in self._rows(sql.select_notes, {"id": task_id}):
+        for name, body in self._of_task(sql.select_notes, {"id": task_id}):
             pieces.setdefault(name, []).append(body)
         return {name: b"".join(bodies) for name, bodies in pieces.items()}
 
@@ -166,12 +163,14 @@ class SqlStore(Store):
     def _forget_old_news(self) -> None:
         """Drop what was already in the feed's table at the previous roll call."""
         newest = self._rows(sql.select_last_change, {})[0][0] or 0
-        if self._old_news and newest != self._old_news:
-            self._write(sql.delete_changes, {"before": self._old_news})
+        if self._old_news != self._forgotten_news:
+            # The newest row stays, or SQLite would give out its id again.
+            self._write(sql.delete_changes, {"before": min(self._old_news, newest)})
+            self._forgotten_news = self._old_news
         self._old_news = newest
 
     def webhooks(self, task_id: str) -> list[Webhook]:
-        return [Webhook(*row) for row in self._rows(sql.select_webhooks, {"id": task_id})]
+        return [Webhook(*row) for row in self._of_task(sql.select_webhooks, {"id": task_id})]
 
     def put_webhook(self, webhook: Webhook) -> None:
         def work(connection: Connection) -> None:
@@ -193,7 +192,7 @@ class SqlStore(Store):
                     values["due"] = 0
             return bool(connection.run(sql.update_webhook, values).rowcount)
 
-        return self._transact(work)
+        return self._transact(work, repeatable=False)
 
     def delete_webhook(self, task_id: str, key: str) -> None:
         self._write(sql.delete_webhook, {"task_id": task_id, "name": key})
@@ -218,24 +217,32 @@ class SqlStore(Store):
         self._check_format()
         return self._readers.use(lambda c: c.rows(builder, values, *shape))
 
+    def _of_task(self, builder: Builder, values: Values, *shape: object) -> Sequence[Any]:
+        return self._rows(builder, values, *shape) if is_task_id(str(values["id"])) else ()
+
     def _write(self, builder: Builder, values: Values, *shape: object) -> int:
         return self._transact(lambda c: int(c.run(builder, values, *shape).rowcount))
 
     def _transact(self, work: Callable[[Connection], T], *, repeatable: bool = True) -> T:
+        """Even work that is not repeatable survives a connection that was dead before it began."""
+        begun = False
+
         def in_transaction(connection: Connection) -> T:
+            nonlocal begun
             self._dialect.begin(connection.cursor)
+            begun = True
             result = work(connection)
             self._dialect.commit(connection.cursor)
             return result
 
         self._check_format()
-        return self._writers.use(in_transaction, repeatable=repeatable)
+        return self._writers.use(in_transaction, lambda: repeatable or not begun)
 
 
 def _task_row(columns: Sequence[Any]) -> TaskRow:
-    task_id, agent, tenant, caller, context_id, state, phase, *rest = columns
-    scope = Scope(agent.decode(), tenant.decode(), caller.decode())
-    return TaskRow(task_id, scope, context_id.decode(), _STATES[state], Phase(phase), *rest)
+    *names, context_id = (text.decode(errors="surrogatepass") for text in columns[1:5])
+    state, phase, *rest = columns[5:]
+    return TaskRow(columns[0], Scope(*names), context_id, _STATES[state], Phase(phase), *rest)
 
 
 def _filters(search: Search) -> tuple[dict[str, Any], tuple[bool, ...]]:

@@ -1,0 +1,150 @@
+"""The contract for what processes tell each other: the feed, leases and webhooks."""
+
+from contextlib import closing
+from functools import partial
+
+from a2a_flask.store.records import NEVER, Change, Head, Scope, digest
+from tests.store.samples import append, chunk, create, fence, race, webhook_for
+from tests.support.waiting import eventually
+
+
+def hear(feed, task_id, seq):
+    """All the news up to that of the given entry."""
+    news = {}
+
+    def heard():
+        news.update(feed.poll(0))
+        return task_id in news and news[task_id].seq >= seq
+
+    eventually(heard)
+    return news
+
+
+def test_a_feed_brings_the_latest_head_of_each_task_that_grew(store, peer):
+    before, refused, one, other = (create(store) for _ in range(4))
+    append(store, before, chunk())
+    with closing(peer.feed()) as feed:
+        store.commit([Change(refused, "stale", 1, [chunk()])])
+        one = append(store, append(store, one, chunk()), chunk(), chunk(), fence=fence())
+        append(store, other, chunk())
+        assert hear(feed, other.id, 2) == {
+            one.id: Head(4, one.fence),
+            other.id: Head(2, other.fence),
+        }
+        append(store, before._replace(seq=2), chunk())
+        assert list(hear(feed, before.id, 3)) == [before.id]
+
+
+def test_a_feed_goes_on_after_old_news_is_dropped(store, peer):
+    row = create(store)
+    with closing(peer.feed()) as feed:
+        for _ in range(3):
+            row = append(store, row, chunk())
+            assert hear(feed, row.id, row.seq) == {row.id: Head(row.seq, row.fence)}
+            for _ in range(3):
+                store.living(1)
+
+
+def test_a_process_lives_from_its_renewal_until_it_resigns(store, peer):
+    for worker in ("stays", "leaves", "leaves"):
+        store.renew(worker, 3600)
+    assert {"stays", "leaves"} <= peer.living(0)
+    store.resign("leaves")
+    assert {"stays", "leaves"} & peer.living(0) == {"stays"}
+
+
+def test_a_silent_process_is_given_up_after_its_lease_and_the_grace(store):
+    store.renew("silent", -1)
+    assert "silent" in store.living(0.01)
+    eventually(lambda: "silent" not in store.living(0.01))
+    store.renew("silent", 3600)
+    assert "silent" in store.living(0)
+
+
+def test_the_grace_runs_from_when_the_silence_is_noticed(store, peer):
+    store.renew("cut-off", -86_400)
+    assert all("cut-off" in each.living(3600) for each in (store, peer, store))
+
+
+def test_a_renewal_during_the_grace_earns_a_new_one(store):
+    store.renew("late", -1)
+    store.living(-1)
+    store.renew("late", -1)
+    assert "late" in store.living(3600)
+
+
+def test_webhooks_are_listed_by_key_replaced_and_deleted(store):
+    row = create(store)
+    hooks = sorted(webhook_for(row, name, failing_since=1_700_000_000_123) for name in "abc")
+    for hook in reversed(hooks):
+        store.put_webhook(hook)
+    assert store.webhooks(row.id) == hooks
+
+    replacement = hooks[0]._replace(origin=digest("elsewhere"), config=b"new", due=5)
+    store.put_webhook(replacement)
+    for _ in range(2):
+        store.delete_webhook(row.id, hooks[1].key)
+    assert store.webhooks(row.id) == [replacement, hooks[2]]
+    assert store.due_webhooks("agent", NEVER, (), 10) == [hooks[2], replacement]
+
+
+def test_a_deleted_task_takes_no_webhook(store):
+    hook = webhook_for(row := create(store))
+    store.put_webhook(hook)
+    store.delete([row.id])
+    assert not store.update_webhook(hook._replace(due=None), hook.fence)
+    store.put_webhook(hook)
+    assert store.webhooks(row.id) == store.due_webhooks("agent", NEVER, (), 10) == []
+
+
+def test_one_of_many_processes_gets_a_due_webhook(store, peer):
+    hook = webhook_for(create(store))
+    store.put_webhook(hook)
+    holds = [hook._replace(fence=fence(), due=n, sending=1, failures=n) for n in range(6)]
+    stores = [store, peer] * 3
+    won = race(
+        *(partial(s.update_webhook, h, hook.fence) for s, h in zip(stores, holds, strict=True))
+    )
+    assert won.count(True) == 1
+    assert store.webhooks(hook.task_id) == [holds[won.index(True)]]
+
+
+def test_an_append_wakes_idle_webhooks_and_no_others(store):
+    row = create(store)
+    for name, due in {"idle": None, "backing off": 77, "given up": NEVER}.items():
+        store.put_webhook(webhook_for(row, name, due=due, delivered=1))
+    append(store, row, notes={"saved": b"x"})
+    assert [hook.due for hook in store.due_webhooks("agent", NEVER, (), 10)] == [77, NEVER]
+    append(store, row, chunk())
+    assert [hook.due for hook in store.due_webhooks("agent", NEVER, (), 10)] == [0, 77, NEVER]
+
+
+def test_a_webhook_goes_idle_only_at_the_end_of_its_log(store):
+    hook = webhook_for(append(store, create(store), chunk()), due=77)
+    store.put_webhook(hook)
+    for delivered, due in [(1, 0), (2, None)]:
+        assert store.update_webhook(hook._replace(delivered=delivered, due=None), hook.fence)
+        assert store.webhooks(hook.task_id) == [hook._replace(delivered=delivered, due=due)]
+
+
+def test_a_webhook_that_goes_idle_as_its_log_grows_is_left_due(store, peer):
+    row = create(store)
+    for _ in range(30):
+        hook = webhook_for(row, delivered=row.seq, due=77)
+        store.put_webhook(hook)
+        row, _ = race(
+            partial(append, store, row, chunk()),
+            partial(peer.update_webhook, hook._replace(due=None), hook.fence),
+        )
+        assert store.webhooks(row.id) == [hook._replace(due=0)]
+
+
+def test_due_webhooks_come_oldest_first_for_one_agent_without_skipped_origins(store):
+    row, foreign = create(store), create(store, scope=Scope("other"))
+    hooks = [webhook_for(row, str(due), due=due, origin=digest(str(due % 3))) for due in range(9)]
+    for hook in [*reversed(hooks), webhook_for(foreign)]:
+        store.put_webhook(hook)
+    assert store.due_webhooks("agent", 6, (), 100) == hooks[:7]
+    assert store.due_webhooks("agent", 6, (), 2) == hooks[:2]
+    skipped = [digest("0"), digest("2"), digest("unknown")]
+    assert store.due_webhooks("agent", 100, skipped, 2) == [hooks[1], hooks[4]]

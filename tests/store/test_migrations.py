@@ -1,0 +1,112 @@
+"""Creating the schema, and refusing one that this version cannot read."""
+
+import subprocess
+import sys
+
+import pytest
+import redis
+
+from a2a_flask.protocol.errors import UnavailableError
+from a2a_flask.store.base import FormatError
+from a2a_flask.store.sql import migrations
+from a2a_flask.testing import connect
+from tests.store.samples import create, race
+from tests.support.databases import SHARED_KINDS, SQL_KINDS, run_sql
+from tests.support.servers import ROOT
+
+# Forked after the imports, and let go together.
+EIGHT_AT_ONCE = """
+import multiprocessing, sys
+import a2a_flask.store.redis.store, a2a_flask.store.sql.store
+from a2a_flask.store import open_store
+from a2a_flask.store.address import Address
+from tests.store.samples import create
+
+def start(url):
+    store = open_store(Address.parse(url), 30)
+    together.wait()
+    create(store)
+
+context = multiprocessing.get_context("fork")
+together = context.Barrier(8)
+with context.Pool(8) as pool:
+    for url in sys.argv[1:]:
+        pool.map(start, [url] * 8, chunksize=1)
+"""
+
+
+def pretend_newer(url):
+    if url.startswith("redis"):
+        server, _, prefix = url.partition("?prefix=")
+        with redis.Redis.from_url(server) as client:
+            client.set(f"{prefix}:format", 99)
+    else:
+        run_sql(url, "INSERT INTO a2a_schema (version) VALUES (99)")
+
+
+@pytest.mark.parametrize("kind", SHARED_KINDS)
+def test_eight_processes_start_at_once_on_an_empty_database(open_at, new_database, kind):
+    urls = [new_database(kind) for _ in range(2)]
+    command = [sys.executable, "-c", EIGHT_AT_ONCE, *urls]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [open_at(url, migrate=False).count_waiting("agent") for url in urls] == [8, 8]
+
+
+def test_without_automatic_migration_the_command_makes_the_schema(
+    make_app, shared_database, caplog
+):
+    app = make_app(A2A_DATABASE_URL=shared_database, A2A_AUTO_MIGRATE=False)
+    with connect(app) as client:
+        with pytest.raises(UnavailableError):
+            client.send("hello")
+        assert "flask a2a migrate" in caplog.text
+
+        elsewhere = make_app(A2A_DATABASE_URL=shared_database, A2A_AUTO_MIGRATE=False)
+        for _ in range(2):
+            result = elsewhere.test_cli_runner().invoke(args=["a2a", "migrate"])
+            assert (result.exit_code, result.stdout) == (0, "The schema is at version 1.\n")
+        assert client.send("hello").text == "hello"
+
+
+def test_a_newer_schema_is_refused(make_app, open_at, shared_database):
+    open_at(shared_database).migrate()
+    pretend_newer(shared_database)
+    for migrate in (True, False):
+        with pytest.raises(FormatError, match=r"version 99.*Upgrade a2a-flask"):
+            create(open_at(shared_database, migrate=migrate))
+    app = make_app(A2A_DATABASE_URL=shared_database)
+    result = app.test_cli_runner().invoke(args=["a2a", "migrate"])
+    assert result.exit_code == 1
+    assert "Upgrade a2a-flask" in result.stderr
+
+
+def test_gunicorn_stops_at_a_newer_schema(gunicorn, open_at, new_database):
+    open_at(url := new_database()).migrate()
+    pretend_newer(url)
+    server = gunicorn(ready=False, A2A_DATABASE_URL=url)
+    assert server.wait() != 0
+    assert "Upgrade a2a-flask" in server.log
+
+
+@pytest.mark.parametrize("kind", SQL_KINDS)
+def test_a_later_step_runs_once_and_keeps_the_tasks(open_at, new_database, kind, monkeypatch):
+    row = create(open_at(url := new_database(kind)))
+
+    def add_column(database, dialect):
+        database.execute_sql("ALTER TABLE a2a_tasks ADD COLUMN later INTEGER")
+
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, add_column])
+    with pytest.raises(FormatError, match="flask a2a migrate"):
+        open_at(url, migrate=False).task(row.id)
+    assert race(*(open_at(url).migrate for _ in range(4))) == [len(migrations.STEPS)] * 4
+    assert open_at(url, migrate=False).task(row.id) == row
+
+
+@pytest.mark.parametrize("kind", SQL_KINDS)
+def test_a_migration_that_died_before_it_was_recorded_is_run_again(open_at, new_database, kind):
+    open_at(url := new_database(kind)).migrate()
+    run_sql(url, "DELETE FROM a2a_schema")
+    run_sql(url, "DROP TABLE a2a_webhooks")
+    store = open_at(url)
+    assert store.webhooks(create(store).id) == []

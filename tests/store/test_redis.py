@@ -1,0 +1,115 @@
+"""What is particular to Redis. Tests that change or watch a whole server start their own."""
+
+import pytest
+import redis
+
+from a2a_flask.store.base import StoreError
+from a2a_flask.store.records import NEVER, Phase, Search, digest
+from tests.store.samples import (
+    ALICE,
+    append,
+    bodies,
+    chunk,
+    create,
+    creation,
+    new_row,
+    receipt_for,
+    webhook_for,
+)
+from tests.support.celery_app import Broker
+
+
+@pytest.fixture
+def server(stack, tmp_path):
+    return stack.enter_context(Broker(tmp_path)).ready()
+
+
+@pytest.fixture
+def admin(server, stack):
+    return stack.enter_context(redis.Redis.from_url(server.url, decode_responses=True))
+
+
+def use_everything(store):
+    row = new_row()
+    store.commit([creation(row, receipt=receipt_for(row), webhook=webhook_for(row))])
+    row = append(store, row, chunk(), notes={"saved": b"x"})
+    store.renew("worker", 30)
+    assert store.living(10) == {"worker"}
+    assert store.search(Search(ALICE, row.context_id, row.state, 0), None, 10) == [row]
+    assert store.in_phase("agent", Phase.WAITING, None, 10) == [row]
+    assert store.count(Search(ALICE)) == store.count_waiting("agent") == 1
+    assert len(store.due_webhooks("agent", NEVER, (), 10)) == 1
+    assert len(bodies(store, row.id)) == 2
+    return row
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({}, None),
+        ({"maxmemory-policy": "volatile-lru"}, None),
+        ({"maxmemory-policy": "allkeys-lru"}, "it has maxmemory-policy allkeys-lru."),
+        ({"appendfsync": "everysec"}, "it has appendfsync everysec."),
+        ({"appendonly": "no"}, "it has appendonly no."),
+    ],
+)
+def test_settings_that_can_lose_tasks_are_warned_of_once(
+    open_at, server, admin, caplog, settings, complaint
+):
+    for name, value in {"appendonly": "yes", "appendfsync": "always", **settings}.items():
+        admin.config_set(name, value)
+    use_everything(open_at(server.url))
+    assert [complaint in message for message in caplog.messages] == ([True] if complaint else [])
+
+
+def test_a_server_that_hides_its_settings_is_used_with_a_warning(open_at, server, admin, caplog):
+    admin.execute_command("ACL SETUSER app on >p@ss/word ~a2a:* &a2a:* +@all -@dangerous")
+    use_everything(open_at(server.url.replace("//", "//app:p%40ss%2Fword@")))
+    assert "hides its settings" in caplog.text
+
+
+def test_every_key_has_the_prefix_and_the_format_version_and_no_expiry(open_at, server, admin):
+    use_everything(open_at(f"{server.url}?prefix=shop"))
+    assert [key for key in admin.keys() if not key.startswith("shop:1:")] == ["shop:format"]  # noqa: SIM118
+    assert admin.get("shop:format") == "1"
+    assert admin.info("keyspace")["db0"]["expires"] == 0
+
+
+def test_nothing_scans_the_keys(open_at, server, admin):
+    store = open_at(server.url)
+    store.delete([use_everything(store).id])
+    used = {name.removeprefix("cmdstat_") for name in admin.info("commandstats")}
+    assert "zrange" in used
+    assert not used & {"keys", "scan", "hscan", "sscan", "zscan", "sort"}
+
+
+def test_a_full_server_refuses_a_commit_whole_and_lets_tasks_be_deleted(open_at, server, admin):
+    store = open_at(server.url)
+    row = use_everything(store)
+    admin.config_set("maxmemory", 1)
+    with pytest.raises(StoreError, match="memory") as raised:
+        append(store, row, chunk(b"hunter2"))
+    assert "hunter2" not in str(raised.value)
+    assert (store.task(row.id), len(bodies(store, row.id))) == (row, 2)
+    store.renew("worker", 30)
+    store.delete([row.id])
+    assert store.task(row.id) is None
+
+
+def test_tasks_outlive_a_crash_of_the_server(open_at, stack, tmp_path, admin, server):
+    store = open_at(server.url)
+    row = use_everything(store)
+    admin.save()
+    server.kill()
+    stack.enter_context(Broker(tmp_path, server.port)).ready()
+    # The new server knows none of the scripts.
+    append(store, row, chunk(b"after"))
+    assert bodies(store, row.id) == [b"first", b"chunk", b"after"]
+
+
+def test_a_due_webhook_is_found_behind_a_long_queue_for_a_skipped_origin(open_at, new_database):
+    store = open_at(new_database("redis"))
+    rows = [new_row() for _ in range(1100)]
+    store.commit([creation(row, webhook=webhook_for(row)) for row in rows])
+    store.put_webhook(hook := webhook_for(create(store), origin=digest("other"), due=5))
+    assert store.due_webhooks("agent", 5, [digest("origin")], 10) == [hook]
