@@ -13,6 +13,7 @@ from ..store.base import StoreError
 from ..store.records import Change, Phase, TaskRow
 from . import log
 from .runner import Runner
+from .turn import Turn
 from .turns import DueTurn, NoRoomError
 
 if TYPE_CHECKING:
@@ -35,16 +36,34 @@ def run_waiting_turn(runtime: "Runtime", task_id: str) -> None:
         logger.warning("Task %s: left for the next wake-up: %r", task_id, error)
         return
     if turn:
-        runtime.turns.run(turn)
+        _run_aside(runtime, turn)
+
+
+def _run_aside(runtime: "Runtime", turn: Turn) -> None:
+    """Celery stops a process by raising in this thread, which is no error of the handler's."""
+    ended = threading.Event()
+
+    def run() -> None:
+        try:
+            runtime.turns.run(turn)
+        finally:
+            ended.set()
+
+    try:
+        spawn(run, "turn")
+        ended.wait()
+    except BaseException:
+        runtime.turns.release([turn._claim])
+        raise
 
 
 class CeleryRunner(Runner):
     def __init__(self, runtime: "Runtime") -> None:
-        super().__init__(runtime)
+        super().__init__(runtime, runtime.settings.lease_seconds / 6)
         self._lease = round(runtime.settings.lease_seconds * 1000)
         self._broker_works = False
         self._probing = threading.Lock()
-        self._last_probe = self._next_sweep = 0.0
+        self._last_probe = 0.0
 
     def submit(self, due: DueTurn) -> Callable[[], None] | None:
         self._require_broker()
@@ -54,9 +73,6 @@ class CeleryRunner(Runner):
     def sweep(self) -> None:
         """Repeat wake-ups that may have been lost, less and less often: the queue may be long."""
         runtime = self._runtime
-        if time.monotonic() < self._next_sweep:
-            return
-        self._next_sweep = time.monotonic() + runtime.settings.lease_seconds / 6
         for agent in list(runtime.handlers):
             for row in runtime.store.each_in_phase(agent, Phase.WAITING):
                 now = log.now()
@@ -79,8 +95,13 @@ class CeleryRunner(Runner):
 
     def _wake(self, row: TaskRow) -> bool:
         celery, queue = self._celery, self._runtime.handlers[row.scope.agent].queue
+        settings = self._runtime.settings
+        # The turn has failed by then. Celery replaces the process of a handler that hangs on.
+        limit = settings.turn_timeout + settings.lease_seconds
         try:
-            celery.send_task(TASK_NAME, (row.id,), queue=queue, retry=False, ignore_result=True)
+            celery.send_task(
+                TASK_NAME, (row.id,), queue=queue, time_limit=limit, retry=False, ignore_result=True
+            )
         except Exception as error:
             self._broker_failed(error)
             return False

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final
 
 from ..concurrency import spawn
@@ -42,6 +43,7 @@ class Claim:
         #: Set once the turn may write no more, for whatever reason.
         self.stopped = threading.Event()
         self._first_seq = row.seq
+        self._begun = False
         self._writer = writer
         self._watcher = watcher
         self._lock = threading.RLock()
@@ -52,6 +54,12 @@ class Claim:
     def check(self) -> None:
         if self.stopped.is_set():
             raise TurnCanceled
+
+    def begin(self) -> None:
+        """The handler is about to run. Until then, a release uses up no attempt."""
+        with self._lock:
+            self.check()
+            self._begun = True
 
     def append(self, event: Event) -> None:
         with self._lock:
@@ -84,7 +92,8 @@ class Claim:
     def release(self, retries: int) -> Write:
         with self._lock:
             self.check()
-            write = self._write(*interrupted(self.row, retries), {})
+            row = self.row._replace(attempt=self.row.attempt - (not self._begun))
+            write = self._write(*interrupted(row, retries), {})
             self.stop()
         return write
 
@@ -97,10 +106,9 @@ class Claim:
     def stop(self) -> None:
         self.stopped.set()
         while self._on_stop:
-            try:
+            # Another thread may take the last, and Python 3.12 starts no thread at exit.
+            with suppress(IndexError, RuntimeError):
                 spawn(self._on_stop.pop(), "on-stop")
-            except IndexError:  # another thread took the last
-                return
 
     def close(self) -> None:
         self._watcher.unwatch(self.row.id, self._check_fence)

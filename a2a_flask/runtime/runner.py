@@ -1,6 +1,6 @@
 """Where turns run. A turn that cannot start at once waits in the store, for any process."""
 
-import logging
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -17,16 +17,15 @@ from .turns import DueTurn, NoRoomError
 if TYPE_CHECKING:
     from .runtime import Runtime
 
-logger = logging.getLogger("a2a_flask")
-
 _HANDOVER_MILLISECONDS: Final = 1000
 
 
 class Runner(ABC):
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, runtime: "Runtime", sweep_seconds: float) -> None:
         self._runtime = runtime
+        self._lock = threading.Lock()
         self._being_queued: set[str] = set()
-        self.loop = Loop("backlog", self.sweep, min(0.5, runtime.settings.lease_seconds / 6))
+        self.loop = Loop("backlog", self.sweep, sweep_seconds)
 
     @abstractmethod
     def submit(self, due: DueTurn) -> Callable[[], None] | None:
@@ -41,8 +40,9 @@ class Runner(ABC):
 
     def _queue(self, due: DueTurn) -> bool:
         runtime, row = self._runtime, due.change.row
-        ahead = len(self._being_queued)
-        self._being_queued.add(row.fence)
+        with self._lock:
+            ahead = len(self._being_queued)
+            self._being_queued.add(row.fence)
         try:
             waiting = runtime.store.count_waiting(row.scope.agent)
             if waiting + ahead >= runtime.settings.max_backlog:
@@ -56,7 +56,7 @@ class LocalRunner(Runner):
     """Runs each turn in a greenlet or thread of the serving process."""
 
     def __init__(self, runtime: "Runtime") -> None:
-        super().__init__(runtime)
+        super().__init__(runtime, min(0.5, runtime.settings.lease_seconds / 6))
         self._backlogged = False
         self._taking_up: set[str] = set()
 

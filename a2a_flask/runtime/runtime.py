@@ -5,7 +5,6 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Final
 
 from flask import Flask
 
@@ -26,8 +25,6 @@ from .watcher import Watcher
 from .webhooks.configs import WebhookConfigs
 from .webhooks.delivery import Deliveries
 from .writer import Writer
-
-_RELEASE_SECONDS: Final = 2
 
 
 class Runtime:
@@ -134,6 +131,6 @@ class Runtime:
 
     def _close(self) -> None:
         self.runner.loop.stop()
-        self.turns.release_all(_RELEASE_SECONDS)
+        self.turns.close()
         self.closing = True
         self.watcher.wake_all()

@@ -5,10 +5,11 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from .. import tracing
 from ..concurrency import spawn
@@ -30,9 +31,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("a2a_flask")
 
+_RELEASE_SECONDS: Final = 2
+
 
 class NoRoomError(Exception):
-    """The process is running as many turns as it may."""
+    """The process is running as many turns as it may, or is on its way out."""
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Turns:
         #: The fences of claims that may have been committed, though no turn followed.
         self.never_ran: deque[str] = deque(maxlen=10_000)
         self._running_tasks: dict[str, Claim] = {}
+        self._closed = False
 
     def runs(self, task_id: str) -> bool:
         return task_id in self._running_tasks
@@ -79,14 +83,16 @@ class Turns:
         )
         metadata = {WITHDRAWN_ARTIFACTS: withdrawn} if withdrawn else None
         row, started = log.move(mine, TaskState.WORKING, metadata=metadata)
+        change = replace(due.change, row=row, entries=[*due.change.entries, started])
         with self._lock:
-            if len(self.claims) >= runtime.settings.max_running:
+            if not self._has_room_for(row.id):
                 raise NoRoomError
             claim = self.claims[row.fence] = Claim(row, runtime.writer, runtime.watcher)
+            # Under the lock, so that a release at shutdown is queued behind it.
+            write = runtime.writer.enqueue(Write(change))
         head = None
         try:
-            change = replace(due.change, row=row, entries=[*due.change.entries, started])
-            head = runtime.writer.commit(change)
+            head = write.result()
         except StoreError:
             self.never_ran.append(row.fence)
             raise
@@ -114,7 +120,7 @@ class Turns:
             with tracing.span("a2a.turn", "CONSUMER", turn._envelope.trace, attributes):
                 signals.announce(signals.turn_started, app, row)
                 try:
-                    claim.check()
+                    claim.begin()
                     with app.app_context():
                         outcome = self._runtime.handlers[row.scope.agent].run(turn)
                     write = self._finish(turn, outcome)
@@ -138,6 +144,8 @@ class Turns:
         for claim in list(self.claims.values()):
             if time.monotonic() - claim.started > timeout:
                 row = claim.row
+                # The failure would wait behind a write that may never succeed.
+                self._runtime.writer.abandon_if_stuck(row.id)
                 reason = f"The task ran longer than its limit of {timeout:g} seconds."
                 try:
                     message = log.agent_message(reason, row.context_id, row.id)
@@ -149,16 +157,36 @@ class Turns:
                 logger.warning("Task %s: %s", row.id, reason, extra={"task_id": row.id})
                 spawn(partial(self._see_through, claim, write), "timeout")
 
-    def release_all(self, patience: float) -> None:
-        """Give up every turn now, rather than leave it for the lease to run out."""
-        for claim in list(self.claims.values()):
+    def release(self, claims: Iterable[Claim]) -> None:
+        """Give up turns now, rather than leave them for the lease to run out."""
+        deadline, writes = time.monotonic() + _RELEASE_SECONDS, {}
+        for claim in claims:
+            row = claim.row
             with suppress(TurnCanceled):
-                write = claim.release(self._runtime.handlers[claim.row.scope.agent].retries)
-                logger.warning("Task %s: its turn is cut short by shutdown", claim.row.id)
-                spawn(partial(self._see_through, claim, write), "release")
-        deadline = time.monotonic() + patience
+                writes[claim] = claim.release(self._runtime.handlers[row.scope.agent].retries)
+                logger.warning(
+                    "Task %s: its turn is cut short by shutdown", row.id, extra={"task_id": row.id}
+                )
+        # Not in the background: this also runs at exit, when no thread can be started.
+        for claim, write in writes.items():
+            if write.done.wait(max(deadline - time.monotonic(), 0)):
+                self._see_through(claim, write)
+
+    def close(self) -> None:
+        """Release every turn, and claim no more."""
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        with self._lock:
+            self._closed = True
+            claims = list(self.claims.values())
+        self.release(claims)
         while self._last_writes_pending() and time.monotonic() < deadline:
             time.sleep(0.01)
+
+    def _has_room_for(self, task_id: str) -> bool:
+        runtime = self._runtime
+        # Without a caller's open request, a draining process may be gone at any moment.
+        leaving = runtime.draining and task_id not in runtime.awaited.copy().values()
+        return not (self._closed or leaving) and len(self.claims) < runtime.settings.max_running
 
     def _last_writes_pending(self) -> bool:
         return any(claim.row.phase is not Phase.RUNNING for claim in list(self.claims.values()))

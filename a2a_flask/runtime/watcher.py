@@ -107,7 +107,9 @@ class Watcher:
         now = time.monotonic()
         if not self._channels and now - self._last_needed > _PARK_AFTER_SECONDS:
             self._close_feed()
-            self._needed.wait(1)
+            # A task may have come while the feed was still open, and so have set nothing.
+            if not self._channels:
+                self._needed.wait(1)
             self._needed.clear()
             return
         if self._feed is None:
@@ -115,9 +117,11 @@ class Watcher:
         if now >= self._next_check:
             # The feed only hints. This finds what came before it, or slipped past it.
             with self._lock:
-                task_ids = list(self._channels)
-            self._next_check = now + 1 + len(task_ids) / 500
-            news = self._store.heads(task_ids)
+                known = {task_id: channel.head.seq for task_id, channel in self._channels.items()}
+            self._next_check = now + 1 + len(known) / 500
+            # A deleted task seems to have moved on: its turn stops, and its listeners find out.
+            news = {task_id: Head(seq + 1, "") for task_id, seq in known.items() if seq}
+            news.update(self._store.heads(list(known)))
         else:
             busy = now - self._last_news < _BUSY_SECONDS
             news = self._feed.poll(_BUSY_PAUSE if busy else _QUIET_PAUSE)

@@ -16,6 +16,7 @@ logger = logging.getLogger("a2a_flask")
 _GROUP_BYTES: Final = 4 * 1024 * 1024
 _GROUP_WRITES: Final = 256
 _PATIENCE_SECONDS: Final = 10
+_STUCK_SECONDS: Final = 5
 _RETRY_PAUSE: Final = 0.05
 
 
@@ -55,8 +56,8 @@ class Writer:
         self._lock = threading.Lock()
         self._queue: list[Write] = []
         self._retries: deque[Write] = deque()
-        #: Since when each task's turn has had a write in the second lane. Its later ones wait.
-        self._stuck: dict[str, float] = {}
+        #: Each turn's write in the second lane, and since when. The task's later ones wait.
+        self._stuck: dict[str, tuple[Write, float]] = {}
         self._main_lane = Loop("writer", self._commit_queue, 60)
         self._retry_lane = Loop("retries", self._commit_retries, 60)
         self.loops = [self._main_lane, self._retry_lane]
@@ -84,8 +85,16 @@ class Writer:
             return True
 
     def is_stuck(self, task_id: str) -> bool:
-        since = self._stuck.get(task_id)
-        return since is not None and time.monotonic() - since > _PATIENCE_SECONDS / 2
+        return self._long_stuck(task_id) is not None
+
+    def abandon_if_stuck(self, task_id: str) -> None:
+        """Stop trying a turn's write that keeps failing. Recovery then sees to the task."""
+        if write := self._long_stuck(task_id):
+            write.wanted = False
+
+    def _long_stuck(self, task_id: str) -> Write | None:
+        write, since = self._stuck.get(task_id, (None, 0.0))
+        return write if time.monotonic() - since > _STUCK_SECONDS else None
 
     def _commit_queue(self) -> None:
         while group := self._take_group():
@@ -125,7 +134,7 @@ class Writer:
         with self._lock:
             for write in group:
                 if write.on_lost:
-                    self._stuck[write.change.row.id] = time.monotonic()
+                    self._stuck[write.change.row.id] = write, time.monotonic()
                     self._retries.append(write)
                 else:
                     self._retries.appendleft(write)
