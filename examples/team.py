@@ -10,7 +10,7 @@ On another address, set FLASK_A2A_PUBLIC_URL.
 
 from flask import Flask, current_app
 
-from a2a_flask import Agent, AgentSkill, Failed, Registry, Rejected, TaskState, delegate
+from a2a_flask import Agent, AgentSkill, Failed, Registry, Rejected, delegate
 from a2a_flask.protocol import UnavailableError
 from examples import booking
 
@@ -45,7 +45,7 @@ def plan(turn):
         fares = [
             (int(answer.text), answer.agent.card.name)
             for answer in team.ask_all(turn.text, skill="fare", timeout=30)
-            if answer.result and answer.result.state is TaskState.COMPLETED
+            if answer.completed
         ]
         if not fares:
             return Failed("No airline has quoted a fare.")
