@@ -1,20 +1,21 @@
 """An agent's blueprint: its URL rules, and JSON for every error under them."""
 
+import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
-from flask import Blueprint, Flask, Request, Response, request
+from flask import Blueprint, Flask, Request, Response, request, request_started
 from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound, default_exceptions
-from werkzeug.routing import BaseConverter
+from werkzeug.routing import BaseConverter, RoutingException
 
 from ..protocol import legacy
 from ..protocol import operations as op
 from ..protocol.card import CARD_PATH
-from ..protocol.errors import MethodNotFoundError
-from . import jsonrpc, rest
+from . import console, jsonrpc, rest
 from .call import asked_version, check_ids
 from .commands import commands
 from .definition import Definition
@@ -24,6 +25,7 @@ from .site import EXTENSION, Mount, Site, current_site
 from .sse import OPEN_STREAM
 
 _CARD_MAX_AGE: Final = 300
+_WELL_KNOWN: Final = "/.well-known/"
 _REST_PATH: Final = re.compile(r"(/[^/]+)?/(message:|tasks/[^/]+(:|/pushNotificationConfigs))")
 
 
@@ -41,7 +43,7 @@ def make_blueprint(agent: Definition) -> Blueprint:
     # By status too: an app's own page for one would win over a blueprint's general handler.
     kinds: list[Any] = [Exception, *default_exceptions]
     for kind in kinds:
-        blueprint.register_error_handler(kind, _refused_by_a_hook)
+        blueprint.register_error_handler(kind, _error_response)
     return blueprint
 
 
@@ -57,6 +59,10 @@ def _register(agent: Definition, state: BlueprintSetupState) -> None:
     prefix = f"/{state.url_prefix or ''}".replace("//", "/").rstrip("/")
     mount = site.mount(agent, prefix, f"{state.name_prefix}.{state.name}".lstrip("."))
 
+    # Flask would keep the slash of "/a2a/", and redirect "/a2a" to it.
+    state = copy.copy(state)
+    state.url_prefix = prefix or None
+
     def add(rules: list[str], endpoint: str, view: Callable[..., Response], *verbs: str) -> None:
         for rule in rules:
             state.add_url_rule(rule, endpoint, view, methods=verbs, merge_slashes=False)
@@ -69,9 +75,21 @@ def _register(agent: Definition, state: BlueprintSetupState) -> None:
         path = _rule(operation)
         view = partial(_rest, mount, operation)
         add([path, f"/<tenant>{path}"], operation.name, view, *operation.verbs)
+    if site.settings.console is not False:
+        # Also with a slash: in debug mode, Werkzeug's debugger takes /console for itself.
+        page = f"/{_one_of('page', ['console'])}"
+        rules = [page, f"{page}/", f"/console/{_one_of('asset', console.ASSETS)}"]
+        add(rules, "console", console.serve, "GET")
     if prefix and len(site.mounts) == 1:
-        for path in _card_paths(site):
-            app.add_url_rule(path, "a2a_card", _root_card)
+        # In the blueprint, so that its hooks guard this copy of the card too.
+        state.url_prefix = None
+        names = [path.removeprefix(_WELL_KNOWN) for path in _card_paths(site)]
+        add([_WELL_KNOWN + _one_of("name", names)], "root_card", lambda name: _card(mount), "GET")
+
+
+def _one_of(variable: str, names: Iterable[str]) -> str:
+    """Fixed names as a variable, since that yields to a plain rule of the app or another agent."""
+    return f"<any({', '.join(map(repr, names))}):{variable}>"
 
 
 def _rule(operation: op.Operation) -> str:
@@ -85,7 +103,7 @@ def _rule(operation: op.Operation) -> str:
 def _set_up(app: Flask) -> Site:
     site = app.extensions[EXTENSION] = Site(app)
     app.url_map.converters["a2a_task"] = _TaskId
-    app.before_request(_unrouted)
+    request_started.connect(_settle_routing, app)
     app.cli.add_command(commands)
     follow_worker(site)
     return site
@@ -100,10 +118,6 @@ def _rest(mount: Mount, operation: op.Operation, **path: str) -> Response:
     return rest.serve(mount, operation, _the_request(), path)
 
 
-def _root_card() -> Response:
-    return _card(current_site().main_mount)
-
-
 def _card(mount: Mount) -> Response:
     site, tenant = mount.site, request.args.get("tenant", "")
     site.serving()
@@ -111,7 +125,9 @@ def _card(mount: Mount) -> Response:
     root_url = site.settings.public_url or request.root_url.rstrip("/")
     body, etag = site.card_json(mount, root_url, tenant, asked_version(request) == op.VERSION)
     response = Response(body, content_type="application/json", headers={"Vary": op.VERSION_HEADER})
-    response.cache_control.public, response.cache_control.max_age = True, _CARD_MAX_AGE
+    response.cache_control.max_age = _CARD_MAX_AGE
+    # A hook may guard the card, and "public" would let a shared cache hand it to anyone.
+    response.cache_control.public = "Authorization" not in request.headers
     response.last_modified = site.created
     # Signatures differ from one process to the next, though they say the same.
     response.set_etag(etag, weak=bool(site.settings.signing_keys))
@@ -124,12 +140,9 @@ def _close_unsent_stream(error: BaseException | None) -> None:
         following.close()
 
 
-def _refused_by_a_hook(error: Exception) -> Response:
-    mount = next(m for m in current_site().mounts if m.blueprint_name in request.blueprints)
-    return _error_response(mount, error)
-
-
-def _error_response(mount: Mount, raised: Exception) -> Response:
+def _error_response(raised: Exception) -> Response:
+    mounts = {mount.blueprint_name: mount for mount in current_site().mounts}
+    mount = next(mounts[name] for name in request.blueprints if name in mounts)
     error = public_error(raised)
     if request.path.rstrip("/") == mount.prefix:
         response = jsonrpc.error_response(mount, error)
@@ -140,29 +153,47 @@ def _error_response(mount: Mount, raised: Exception) -> Response:
     return response
 
 
-def _unrouted() -> Response | None:
-    """Flask gives a blueprint no say in a routing error, so it is caught for the whole app."""
-    error = request.routing_exception
-    if not isinstance(error, NotFound | MethodNotAllowed):
-        return None
-    site = current_site()
-    for mount in sorted(site.mounts, key=lambda mount: -len(mount.prefix)):
-        if isinstance(error, MethodNotAllowed):
-            if _serves(mount, error.valid_methods or []):
-                return _error_response(mount, error)
-        elif _is_under(mount):
-            return _error_response(mount, MethodNotFoundError("This agent has no such route"))
-    return None
+def _settle_routing(app: Flask) -> None:
+    """Flask gives a blueprint no say in a routing error, so ours are handed to it here.
+
+    This runs before any hook, and skips none: the error is still raised where Flask raises it.
+    """
+    asked, site = _the_request(), app.extensions[EXTENSION]
+    if app.view_functions.get(asked.endpoint or "") is console.serve and not console.is_on(site):
+        asked.url_rule, asked.view_args, asked.routing_exception = None, None, NotFound()
+    error = asked.routing_exception
+    if isinstance(error, RoutingException):
+        # Werkzeug redirects the bare script root, which is the address on a root agent's card.
+        if asked.path == "/" and asked.method == "POST" and not site.main_mount.prefix:
+            _hand_to(site.main_mount, asked, None)
+    elif error is not None and (mount := _owner(site, error)):
+        missing = isinstance(error, NotFound)
+        _hand_to(mount, asked, NotFound("This agent has no such route") if missing else error)
 
 
-def _serves(mount: Mount, verbs: Any) -> bool:
-    adapter = mount.site.app.create_url_adapter(request)
-    endpoints = [adapter.match(method=verb)[0] for verb in verbs if adapter and verb != "OPTIONS"]
-    return any(endpoint.startswith(f"{mount.blueprint_name}.") for endpoint in endpoints)
+def _hand_to(mount: Mount, asked: Request, error: HTTPException | None) -> None:
+    rule = next(mount.site.app.url_map.iter_rules(f"{mount.blueprint_name}.jsonrpc"))
+    asked.url_rule, asked.view_args, asked.routing_exception = rule, {}, error
+
+
+def _owner(site: Site, error: HTTPException) -> Mount | None:
+    if isinstance(error, MethodNotAllowed):
+        blueprints = _blueprints_at_path(site.app, error.valid_methods or ())
+        return next((m for m in site.mounts if m.blueprint_name in blueprints), None)
+    innermost_first = sorted(site.mounts, key=lambda mount: -len(mount.prefix))
+    return next(filter(_is_under, innermost_first), None)
+
+
+def _blueprints_at_path(app: Flask, verbs: Iterable[str]) -> set[str]:
+    adapter, names = app.create_url_adapter(request), set()
+    for verb in set(verbs) - {"OPTIONS"}:
+        with suppress(HTTPException):
+            names.add(adapter.match(method=verb)[0].rpartition(".")[0] if adapter else "")
+    return names
 
 
 def _is_under(mount: Mount) -> bool:
     if mount.prefix:
-        return request.path.startswith(f"{mount.prefix}/")
+        return f"{request.path}/".startswith(f"{mount.prefix}/")
     # At the root, the app's own missing pages stay the app's.
     return bool(asked_version(request) or _REST_PATH.match(request.path))

@@ -1,0 +1,203 @@
+"""Showing one answer: its text as it comes, then its data and files, then how it ended."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...protocol.codec import dump
+from ...protocol.content import media_type_of
+from ...protocol.errors import A2AError
+from ...protocol.fold import state_after
+from ...protocol.messages import (
+    Artifact,
+    Event,
+    Message,
+    Part,
+    Role,
+    StreamResponse,
+    Task,
+    TaskStatusUpdateEvent,
+)
+from ...protocol.states import AT_REST, TaskState
+from ..stream import Stream
+from ..text import TextCursor
+from .connecting import named_url
+from .exits import Exit, exit_for_state
+from .saving import save
+from .terminal import Terminal
+
+
+def state_name(state: TaskState) -> str:
+    return state.name.lower().replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Style:
+    """The options that say how an answer is shown."""
+
+    as_json: bool = False
+    events: bool = False
+    no_stream: bool = False
+    quiet: bool = False
+    folder: Path | None = None
+    #: In a chat, ids and advice on the next command would be noise.
+    chatting: bool = False
+
+
+class Answer:
+    def __init__(self, style: Style) -> None:
+        #: Empty until the agent has named a task.
+        self.task_id = ""
+        self._style = style
+        self._terminal = Terminal(quiet=style.quiet)
+        self._prose = not (style.as_json or style.events)
+        # Stream.iter_text would keep the progress notes between its pieces to itself.
+        self._text = TextCursor(None)
+        self._earlier: list[Artifact] = []
+        self._replaced = False
+
+    def follow(self, stream: Stream, *, is_reply: bool = False, past_pauses: bool = False) -> Exit:
+        with stream:
+            try:
+                for count, event in enumerate(stream):
+                    # A reply's stream opens with the task as it was, perhaps still paused.
+                    stale = is_reply and not count and not state_after(event).ended
+                    if stale and isinstance(event, Task):
+                        self._earlier = event.artifacts
+                        self._text = TextCursor(event)
+                    self._hear(event, stream, past_pauses)
+                    if state_after(event).paused and not (stale or past_pauses):
+                        break
+            except (KeyboardInterrupt, A2AError):
+                with suppress(OSError):
+                    self._terminal.end_line()
+                    if self.task_id and not self._style.chatting:
+                        self._terminal.warn(f"The task may go on: {self._command('watch')}")
+                raise
+        return self._conclude(stream.task or stream.result())
+
+    def show(self, result: Task | Message) -> Exit:
+        if self._style.events:
+            self._terminal.json(dump(StreamResponse.of(result)))
+        return self._conclude(result)
+
+    def _conclude(self, result: Task | Message) -> Exit:
+        if self._prose:
+            self._print_text(result)
+        elif not self._style.events:
+            self._terminal.json(dump(result), indented=True)
+        for name, part in self._parts(result):
+            self._deliver(part, part.filename or name)
+        if isinstance(result, Task):
+            self._report(result)
+        code = exit_for_state(result.state)
+        spoiled = self._replaced and not sys.stdout.isatty()
+        if spoiled and code in (Exit.OK, Exit.PAUSED):
+            self._terminal.warn(
+                f"The output holds withdrawn text. For the answer alone: {self._command('get')}"
+            )
+            return Exit.REPLACED
+        return code
+
+    def _hear(self, event: Event, stream: Stream, past_pauses: bool) -> None:
+        if not self.task_id and not isinstance(event, Message):
+            self.task_id = event.id if isinstance(event, Task) else event.task_id
+            if not self._style.chatting:
+                self._terminal.progress(f"task {self.task_id} in context {event.context_id}")
+        if self._style.events:
+            self._terminal.json(dump(StreamResponse.of(event)))
+        if isinstance(event, Task | TaskStatusUpdateEvent):
+            note, state = event.status.message, event.status.state
+            passing = state not in AT_REST or (state.paused and past_pauses)
+            if passing and note and note.role is not Role.USER:
+                self._terminal.progress(f"{state_name(state)}: {_summary(note)}")
+        if self._prose and not self._style.no_stream:
+            self._write(self._text.advance(event), stream)
+
+    def _write(self, pieces: list[str] | None, source: Stream | Task) -> None:
+        if pieces is None:
+            self._replaced = True
+            self._terminal.end_line()
+            self._terminal.warn("The agent withdrew that text. Its answer starts over.")
+            self._text.restart()
+            task = source if isinstance(source, Task) else source.task
+            pieces = self._text.advance(task) if task else []
+        for piece in pieces or ():
+            self._terminal.write(piece)
+
+    def _print_text(self, result: Task | Message) -> None:
+        if isinstance(result, Message):
+            self._terminal.write("".join(self._text.advance(result) or ()))
+        else:
+            self._write(self._text.advance(result), result)
+            last_words = self._text.finish(result)
+            if last_words is None:
+                self._write(None, result)
+                last_words = self._text.finish(result)
+            message = result.status.message
+            if message and message.text and (last_words or result.state.paused):
+                self._terminal.line(message.text)
+            elif message and message.text and result.state is TaskState.COMPLETED:
+                self._terminal.progress(f"completed: {message.text}")
+        self._terminal.end_line()
+
+    def _parts(self, result: Task | Message) -> Iterable[tuple[str, Part]]:
+        """From the result rather than the events, so nothing that was withdrawn is kept."""
+        if isinstance(result, Message):
+            return [("", part) for part in result.parts]
+        new = [artifact for artifact in result.artifacts if artifact not in self._earlier]
+        said = result.status.message if result.state in AT_REST else None
+        return [
+            *((artifact.name, part) for artifact in new for part in _whole_files(artifact)),
+            *(("", part) for part in (said.parts if said else ())),
+        ]
+
+    def _deliver(self, part: Part, name: str) -> None:
+        folder, media_type = self._style.folder, media_type_of(part)
+        content = part.text.encode() if part.text is not None and part.filename else part.raw
+        if content is not None and folder:
+            self._terminal.progress(f"saved {save(folder, name, media_type, content)}")
+        elif not self._prose or part.text is not None:
+            return
+        elif content is not None:
+            self._terminal.warn(
+                f"The answer has a file, {name or 'unnamed'} ({media_type}, {len(content)} bytes). "
+                "Keep it with --save FOLDER."
+            )
+        elif part.url is not None:
+            self._terminal.line(part.url)
+        else:
+            self._terminal.json(dump(part)["data"], indented=True)
+
+    def _report(self, task: Task) -> None:
+        self.task_id, state = task.id, state_name(task.state)
+        if exit_for_state(task.state) is Exit.FAILED:
+            why = f": {_summary(task.status.message)}" if task.status.message else ""
+            self._terminal.warn(f"{state}{why}")
+        elif task.state.paused and not self._style.chatting:
+            self._terminal.progress(f"{state}; answer with: {self._command('send', '--task')} TEXT")
+        elif task.state not in AT_REST:
+            self._terminal.progress(f"{state}; follow it with: {self._command('watch')}")
+
+    def _command(self, name: str, *options: str) -> str:
+        return shlex.join(["a2a-flask", name, named_url(), *options, self.task_id])
+
+
+def _whole_files(artifact: Artifact) -> Iterator[Part]:
+    """Bytes with no name or type of their own are one more chunk of the file before them."""
+    runs: list[list[Part]] = []
+    for part in artifact.parts:
+        bare = not part.filename and media_type_of(part) == "application/octet-stream"
+        if bare and part.raw is not None and runs and runs[-1][0].raw is not None:
+            runs[-1].append(part)
+        elif part.text != "" or part.filename:
+            runs.append([part])
+    for run in runs:
+        yield replace(run[0], raw=b"".join(p.raw or b"" for p in run)) if run[1:] else run[0]
+
+
+def _summary(message: Message) -> str:
+    return message.text or f"({', '.join(map(media_type_of, message.parts))})"
