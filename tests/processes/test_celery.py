@@ -1,5 +1,6 @@
 """Turns on real prefork Celery workers, with a Redis server of each test's own as broker."""
 
+import re
 import signal
 import time
 
@@ -102,7 +103,7 @@ def test_streams_pauses_cancels_failures_and_webhooks_are_as_before(web, worker,
 
 
 def test_a_turn_times_out_and_one_that_hangs_on_does_not_keep_its_worker(web, worker, stage):
-    worker(A2A_TURN_TIMEOUT=2, A2A_LEASE_SECONDS=3)
+    worker(A2A_TURN_TIMEOUT=2)
     client = web(A2A_TURN_TIMEOUT=2, A2A_LEASE_SECONDS=3)
     hung = client.send("deaf")
     assert hung.state is TaskState.FAILED
@@ -168,14 +169,14 @@ def test_a_turn_outlives_a_deploy_of_the_web_side(start, web, client_of, worker,
 
 
 def test_a_worker_finishes_its_turn_on_term_and_releases_it_on_quit(web, worker, stage):
-    config = {"RETRIES": 1, "A2A_LEASE_SECONDS": 30}
-    cold, client = worker(**{**config, "A2A_LEASE_SECONDS": 600}), web(RETRIES=1)
+    # The worker's lease outlasts the test, so only a release can free the turn.
+    cold, client = worker(RETRIES=1, A2A_LEASE_SECONDS=600), web(RETRIES=1, A2A_LEASE_SECONDS=3)
     task = client.send("hold", wait=False)
     stage.pid_running(task)
     cold.signal(signal.SIGQUIT)
     cold.wait()
 
-    warm = worker(**config)
+    warm = worker(RETRIES=1)
     stage.pid_running(task, attempt=2)
     warm.signal(signal.SIGTERM)
     eventually(lambda: "Warm shutdown" in warm.log)
@@ -201,7 +202,7 @@ def test_a_missing_broker_gives_a_clear_error_and_loses_no_accepted_task(
         return response.status_code == 503 and "Celery broker" in response.text
 
     eventually(is_refused)
-    assert f"Cannot reach the Celery broker at {broker.url}" in server.log
+    assert re.search(f"Cannot reach the Celery broker at redis://.*:{broker.port}/0", server.log)
 
     stack.enter_context(Broker(stage.folder, broker.port)).ready()
     worker()
