@@ -11,6 +11,7 @@ from ..protocol.card import AgentInterface
 from ..protocol.codec import dump_raw
 from ..protocol.errors import A2AError, InvalidAgentResponseError, UnsupportedOperationError
 from ..protocol.operations import Operation
+from ..protocol.requests import GetTaskRequest
 from ..protocol.schemas import camel_case
 from .http import Http, Reply
 
@@ -81,8 +82,10 @@ class JsonRpc(HttpTransport):
         return self._post(operation.name, dump_raw(request), headers)
 
     def _unwrap(self, operation: Operation, document: Any, reply: Reply) -> Any:
-        result = self._result(document, reply)
-        return {} if operation is op.DELETE_WEBHOOK else result
+        if operation is op.DELETE_WEBHOOK and isinstance(document, dict) and "jsonrpc" in document:
+            # Its result is null, which some servers leave out.
+            document = {**document, "result": {}}
+        return self._result(document, reply)
 
     def _post(self, method: str, params: Any, headers: Headers) -> Reply:
         body = jsontext.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
@@ -106,6 +109,22 @@ class JsonRpc(HttpTransport):
 
 
 class LegacyJsonRpc(JsonRpc):
+    def open(self, operation: Operation, request: Any, headers: Headers) -> Source:
+        source = super().open(operation, request, headers)
+
+        def events() -> Generator[tuple[str | None, Any], None, None]:
+            try:
+                yield from source.events
+            except (errors.InvalidParamsError, errors.TaskNotFoundError):
+                # 0.3 has no error for following a task that is not running; servers use these.
+                self.call(
+                    op.GET_TASK, GetTaskRequest(tenant=request.tenant, id=request.id), headers
+                )
+                problem = "The task is not running; get it instead"
+                raise errors.rebuild(UnsupportedOperationError, problem, None) from None
+
+        return source._replace(events=events()) if operation is op.SUBSCRIBE else source
+
     def _send(self, operation: Operation, request: Any, headers: Headers) -> Reply:
         if operation.legacy_name is None:
             raise UnsupportedOperationError(f"The agent speaks 0.3, which has no {operation.name}.")

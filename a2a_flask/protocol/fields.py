@@ -12,7 +12,7 @@ from .messages import JSON_NULL
 
 _MAX_REPORTED: Final = 10
 _RFC_3339: Final = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)")
-_INTEGER: Final = re.compile(r"-?[0-9]{1,10}")
+_NUMBER: Final = re.compile(r"-?[0-9]{1,10}(\.[0-9]{1,6})?([eE][+-]?[0-9]{1,2})?")
 
 
 class Scalar(fields.Field[Any]):
@@ -149,8 +149,8 @@ class Repeated(fields.List[Any]):
 
 
 def _whole_number(value: Any) -> int | None:
-    if isinstance(value, str):
-        return int(value) if _INTEGER.fullmatch(value) else None
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
     if isinstance(value, float):
         return int(value) if value.is_integer() else None
     return value if type(value) is int else None

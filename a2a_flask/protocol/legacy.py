@@ -30,6 +30,7 @@ _SCHEME_TYPES: Final = {
     "mtlsSecurityScheme": "mutualTLS",
 }
 _FILE_KEYS: Final = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "mimeType"}
+# The deprecated flows come last.
 _FLOWS: Final = ("authorizationCode", "clientCredentials", "implicit", "password")
 # 0.3 data must be an object. The official SDK boxes anything else under this flag.
 _BOXED: Final = "data_part_compat"
@@ -164,7 +165,7 @@ def _task_webhook_up(document: Any) -> Any:
 
 
 def _task_webhook_down(config: Json) -> Json:
-    return {"taskId": config["taskId"], "pushNotificationConfig": _webhook_down(config)}
+    return {"taskId": config.get("taskId", ""), "pushNotificationConfig": _webhook_down(config)}
 
 
 def _configuration_up(configuration: Any) -> Any:
@@ -231,7 +232,7 @@ def card_for_both(card: Json) -> Json:
     interfaces = card["supportedInterfaces"]
     both = {
         **card,
-        "url": next(i["url"] for i in interfaces if i["protocolVersion"] == op.LEGACY_VERSION),
+        "url": next(i["url"] for i in interfaces if i["protocolBinding"] == op.JSONRPC),
         "preferredTransport": op.JSONRPC,
         "protocolVersion": "0.3.0",
     }
@@ -241,8 +242,8 @@ def card_for_both(card: Json) -> Json:
         both["securitySchemes"] = {name: {**s, **_scheme_down(s)} for name, s in schemes.items()}
     if requirements := card.get("securityRequirements"):
         both["security"] = [
-            {name: scopes.get("list", []) for name, scopes in requirement["schemes"].items()}
-            for requirement in requirements
+            {name: scopes.get("list", []) for name, scopes in each.get("schemes", {}).items()}
+            for each in requirements
         ]
     return both
 
@@ -262,7 +263,8 @@ def _scheme_up(scheme: Any) -> Any:
     for key, kind in _SCHEME_TYPES.items():
         if key not in old and old.get("type") == kind:
             # 0.3 allows several flows in a scheme, 1.0 just one.
-            flows = [(name, flow) for name, flow in _object(old.get("flows")).items() if flow]
+            given = _object(old.get("flows"))
+            flows = [(name, given[name]) for name in _FLOWS if given.get(name)]
             return {key: {**old, "location": old.get("in"), "flows": dict(flows[:1])}}
     return scheme
 

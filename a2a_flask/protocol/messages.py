@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, IntEnum
@@ -59,6 +60,11 @@ class Part:
     media_type: str = ""
 
 
+def _first_data(parts: Iterable[Part]) -> Any:
+    data = next((part.data for part in parts if part.data is not None), None)
+    return None if data is JSON_NULL else data
+
+
 @dataclass(kw_only=True, slots=True)
 class Message:
     """One thing said by a user or an agent."""
@@ -76,6 +82,11 @@ class Message:
     def text(self) -> str:
         """The text parts, one to a line."""
         return "\n".join(part.text for part in self.parts if part.text is not None)
+
+    @property
+    def data(self) -> Any:
+        """The value of the first data part, or None."""
+        return _first_data(self.parts)
 
     @property
     def state(self) -> TaskState:
@@ -98,6 +109,11 @@ class Artifact:
     def text(self) -> str:
         """The text parts run together, as the chunks of one answer are."""
         return "".join(part.text for part in self.parts if part.text)
+
+    @property
+    def data(self) -> Any:
+        """The value of the first data part, or None."""
+        return _first_data(self.parts)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -132,6 +148,13 @@ class Task:
         if said and self.state.paused:
             return said
         return "\n".join(filter(None, (artifact.text for artifact in self.artifacts))) or said
+
+    @property
+    def data(self) -> Any:
+        """The value of the first data part, or None. It is looked for where ``text`` is."""
+        said = self.status.message.parts if self.status.message else []
+        made = [part for artifact in self.artifacts for part in artifact.parts]
+        return _first_data(said + made if self.state.paused else made + said)
 
 
 @dataclass(kw_only=True, slots=True)

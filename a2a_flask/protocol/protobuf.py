@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from ..extras import require
-from .errors import A2AError
+from .errors import DOMAIN, A2AError, InvalidParamsError
 from .operations import Operation
 from .requests import Empty
 
@@ -17,6 +17,8 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2  # noqa: E402
 SERVICE: Final[str] = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"].full_name
 STATUS_TRAILER: Final = "grpc-status-details-bin"
 
+_MAX_MESSAGE_BYTES: Final = 600
+_MAX_DETAIL_BYTES: Final = 1400
 _DETAIL_TYPES: Final = {
     f"type.googleapis.com/{detail.DESCRIPTOR.full_name}"
     for detail in (error_details_pb2.ErrorInfo, error_details_pb2.BadRequest)
@@ -43,20 +45,41 @@ def to_protobuf(model: type[Any], document: dict[str, Any]) -> bytes:
 def from_protobuf(model: type[Any], data: bytes) -> dict[str, Any]:
     """Raises ``ValueError`` unless the bytes are such a message and it has a JSON form."""
     try:
-        document: dict[str, Any] = json_format.MessageToDict(_blank(model).FromString(data))
+        document = json_format.MessageToDict(_blank(model).FromString(data))
     except (DecodeError, json_format.Error) as error:
         raise ValueError(f"it is not a valid {model.__name__}: {error}") from None
-    return document
+    return {key: _with_integers(value) for key, value in document.items()}
 
 
-def pack_status(error: A2AError) -> bytes:
-    status = {
-        "code": code_pb2.Code.Value(error.grpc_status),
-        "message": error.message,
-        "details": [detail for detail in error.details if detail["@type"] in _DETAIL_TYPES],
-    }
-    packed: bytes = json_format.ParseDict(status, status_pb2.Status()).SerializeToString()
-    return packed
+def _with_integers(value: Any) -> Any:
+    """Protobuf has only doubles in data. A handler should see 42 on every binding, not 42.0."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_integers(item) for item in value]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    return int(value) if is_whole else value
+
+
+def pack_status(error: A2AError) -> tuple[str, bytes]:
+    """The message and the status trailer, cut to fit: clients drop trailers beyond 8 KiB."""
+    message = error.message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=code_pb2.Code.Value(error.grpc_status), message=message)
+    info = error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN)
+    for key, value in error.metadata.items():
+        info.metadata[key] = str(value)
+        if info.ByteSize() > _MAX_DETAIL_BYTES:
+            del info.metadata[key]
+    if isinstance(error, InvalidParamsError) and error.violations:
+        bad_request = error_details_pb2.BadRequest()
+        for path, problem in error.violations.items():
+            bad_request.field_violations.add(field=path, description=problem)
+            if bad_request.ByteSize() > _MAX_DETAIL_BYTES:
+                del bad_request.field_violations[-1]
+                break
+        status.details.add().Pack(bad_request)
+    status.details.add().Pack(info)
+    return message, status.SerializeToString()
 
 
 def unpack_details(packed: bytes) -> list[dict[str, Any]]:

@@ -23,10 +23,17 @@ def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> An
     # names an Origin, must give it even with no body.
     bare = may_be_empty and not body
     if not request.is_json and not (bare and "HTTP_ORIGIN" not in request.environ):
-        raise ContentTypeNotSupportedError("Send the header Content-Type: application/json")
+        raise _unreadable("Send the header Content-Type: application/json")
     if request.environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
-        raise ContentTypeNotSupportedError("Send the body without a Content-Encoding")
+        raise _unreadable("Send the body without a Content-Encoding")
     return {} if bare else jsontext.decode(body)
+
+
+def _unreadable(advice: str) -> ContentTypeNotSupportedError:
+    """The protocol's 400 is for the type of a part. For that of the body, HTTP has 415."""
+    error = ContentTypeNotSupportedError(advice)
+    error.http_status = 415
+    return error
 
 
 def json_response(

@@ -18,7 +18,7 @@ from ..concurrency import under_gevent
 from ..protocol import jsontext, protobuf
 from ..protocol import operations as op
 from ..protocol.codec import dump, load
-from ..protocol.errors import InternalError, InvalidRequestError
+from ..protocol.errors import InvalidRequestError, UnsupportedOperationError
 from ..protocol.messages import StreamResponse
 from ..runtime.tasks import Following
 from .call import Call
@@ -54,6 +54,8 @@ def start(mount: Mount, bind: str, tls: Tls | None = None) -> tuple[Any, int]:
         maximum_concurrent_rpcs=threads,
         options=[
             ("grpc.max_receive_message_length", settings.max_body_bytes),
+            # Or a second agent could bind the same port, and get half of the first one's calls.
+            ("grpc.so_reuseport", 0),
             # Pings find the clients that have vanished or stalled.
             ("grpc.keepalive_time_ms", round(settings.lease_seconds * 1000)),
             ("grpc.http2.max_pings_without_data", 0),
@@ -163,7 +165,8 @@ def _serialize(model: type[Any], document: dict[str, Any]) -> bytes:
     try:
         return protobuf.to_protobuf(model, document)
     except ValueError:
-        raise InternalError("The task holds data that protobuf cannot carry; use HTTP") from None
+        problem = "The task holds data that protobuf cannot carry; use HTTP"
+        raise UnsupportedOperationError(problem) from None
 
 
 def _metadata(headers: Any) -> list[tuple[str, str | bytes]]:
@@ -172,9 +175,8 @@ def _metadata(headers: Any) -> list[tuple[str, str | bytes]]:
 
 def _abort(mount: Mount, context: Any, raised: Exception) -> NoReturn:
     error = public_error(raised)
-    # Clients drop a call whose trailers pass 8 KiB.
-    error.message = error.message[:1000]
-    status = (protobuf.STATUS_TRAILER, protobuf.pack_status(error))
-    context.set_trailing_metadata([*_metadata(error_headers(error, mount)), status])
-    context.abort(grpc.StatusCode[error.grpc_status], error.message)
+    message, status = protobuf.pack_status(error)
+    trailers = [*error_headers(error, mount), (protobuf.STATUS_TRAILER, status)]
+    context.set_trailing_metadata(_metadata(trailers))
+    context.abort(grpc.StatusCode[error.grpc_status], message)
     raise AssertionError("abort() raises")

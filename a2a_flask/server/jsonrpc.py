@@ -50,7 +50,16 @@ def serve(mount: Mount, request: Request) -> Response:
                 return Response(status=204)
             request_id = None
         document = error_document(error, request_id, call.version if call else op.VERSION)
+        if status == 200 and call and _reads_only_events(call):
+            return Response(b"data: %b\n\n" % jsontext.encode(document), mimetype=op.EVENT_STREAM)
         return json_response(document, _JSON, error_headers(error, mount), status)
+
+
+def _reads_only_events(call: Call) -> bool:
+    """The official 0.3 client loses an error that answers a stream as plain JSON."""
+    accepted = call.request.accept_mimetypes
+    is_legacy = call.version == op.LEGACY_VERSION
+    return is_legacy and op.EVENT_STREAM in accepted and not accepted.accept_json
 
 
 def error_response(mount: Mount, error: A2AError) -> Response:

@@ -1,0 +1,155 @@
+"""``flask a2a grpc`` as a real process: TLS, client certificates, start and shutdown."""
+
+import signal
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import grpc
+import pytest
+import requests
+from a2a import types as t
+from a2a.types.a2a_pb2_grpc import A2AServiceStub
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from flask import Flask, request
+
+from a2a_flask import Agent, Client, TaskState, TransportError
+from a2a_flask import protocol as p
+from a2a_flask.testing import connect
+from tests.support.peers import grpc_process
+from tests.support.scripted import counted
+from tests.support.servers import SCRIPTED
+
+
+def create_app():
+    """An agent that knows its callers by their certificates, behind a hook of the app's."""
+    agent = Agent("Mirror", "Says who you are.")
+    agent.handler(lambda turn: turn.caller)
+
+    @agent.authenticate(p.MutualTlsSecurityScheme())
+    def subject(pem):
+        return x509.load_pem_x509_certificate(pem.encode()).subject.rfc4514_string()
+
+    app = Flask(__name__)
+    app.config.from_prefixed_env()
+    app.before_request(lambda: ("", 429) if "X-Greedy" in request.headers else None)
+    app.register_blueprint(agent.blueprint)
+    return app
+
+
+def certificate(folder, name):
+    """The paths of a self-signed certificate for loopback, and of its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), timedelta(days=1)
+    loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    signed = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+        .add_extension(loopback, critical=False)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    pem, paths = serialization.Encoding.PEM, (folder / f"{name}.crt", folder / f"{name}.key")
+    paths[0].write_bytes(signed.public_bytes(pem))
+    paths[1].write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return paths
+
+
+@pytest.fixture
+def config(tmp_path):
+    return {"A2A_DATABASE_URL": f"sqlite:///{tmp_path}/a2a.db"}
+
+
+@pytest.fixture
+def start(stack, tmp_path, config):
+    def start_process(*options, app=SCRIPTED, bind="127.0.0.1:0", **more):
+        process = grpc_process(tmp_path, app, {**config, **more}, *options, bind=bind)
+        return stack.enter_context(process)
+
+    return start_process
+
+
+@pytest.fixture
+def dial(stack):
+    def make_client(url, trusting=None, identity=None, **options):
+        session = stack.enter_context(requests.Session())
+        session.verify = str(trusting) if trusting else True
+        session.cert = identity and tuple(map(str, identity))
+        card = p.AgentCard(
+            name="Any",
+            supported_interfaces=[p.AgentInterface(url=url, protocol_binding="GRPC")],
+            capabilities=p.AgentCapabilities(streaming=True),
+        )
+        return stack.enter_context(Client(card, session=session, retry_for=0, **options))
+
+    return make_client
+
+
+def test_with_tls_only_a_client_that_trusts_the_certificate_gets_through(start, dial, tmp_path):
+    chain, key = certificate(tmp_path, "server")
+    address = start("--tls-cert", chain, "--tls-key", key).address
+    assert dial(f"https://{address}", chain).send("hello").text == "hello"
+    for client in dial(f"https://{address}"), dial(f"http://{address}"):
+        with pytest.raises(TransportError) as failure:
+            client.send("hello")
+        assert not failure.value.maybe_delivered
+
+
+def test_a_client_certificate_names_the_caller_and_the_apps_hooks_apply(start, dial, tmp_path):
+    (chain, key), ann, eve = (certificate(tmp_path, name) for name in ("server", "ann", "eve"))
+    options = ["--tls-cert", chain, "--tls-key", key, "--tls-client-ca", ann[0]]
+    address = start(*options, app=f"{__name__}:create_app()").address
+    url = f"https://{address}"
+    task = dial(url, chain, ann).send("who")
+    assert task.text == "CN=ann"
+    for identity in None, eve:
+        with pytest.raises(TransportError):
+            dial(url, chain, identity).send("who")
+    with pytest.raises(p.RateLimitedError):
+        dial(url, chain, ann, headers={"X-Greedy": "1"}).send("who")
+
+    files = [path.read_bytes() for path in (chain, ann[1], ann[0])]
+    with grpc.secure_channel(address, grpc.ssl_channel_credentials(*files)) as channel:
+        request, version = t.GetTaskRequest(id=task.id), [("a2a-version", "1.0")]
+        assert A2AServiceStub(channel).GetTask(request, metadata=version).id == task.id
+
+
+def test_term_lets_a_running_turn_finish_and_sends_an_idle_subscriber_away(start, dial):
+    server = start()
+    client = dial(server.address)
+    idle = client.subscribe(client.send("ask"))
+    with client.stream("count 20 0.05") as stream:
+        texts = stream.iter_text()
+        first = next(texts)
+        server.signal(signal.SIGTERM)
+        assert first + "".join(texts) == counted(20)
+    assert stream.task.state is TaskState.COMPLETED
+    with pytest.raises((TransportError, p.UnavailableError)):
+        idle.result()
+    assert server.wait() == 0
+    assert "Traceback" not in server.log
+
+
+def test_a_turn_that_outlasts_the_drain_is_failed_before_the_exit(start, dial, make_app, config):
+    server = start(A2A_DRAIN_SECONDS=0.2)
+    with dial(server.address).stream("count 600 1") as stream:
+        next(stream.iter_text())
+    server.signal(signal.SIGINT)
+    assert server.wait() == 0
+    with connect(make_app(**config)) as client:
+        assert client.get_task(stream.task).state is TaskState.FAILED
+
+
+def test_a_port_that_another_agent_has_is_refused(start):
+    address = start().address
+    second = start(bind=address)
+    assert second.wait() == 1
+    assert f"Cannot listen on {address}" in second.log
+
+
+def test_a_store_that_no_other_process_can_share_is_refused(start):
+    server = start(A2A_DATABASE_URL="memory://")
+    assert server.wait() == 1
+    assert "A2A_DATABASE_URL" in server.log
