@@ -57,9 +57,8 @@ def serve(mount: Mount, request: Request) -> Response:
 
 def _reads_only_events(call: Call) -> bool:
     """The official 0.3 client loses an error that answers a stream as plain JSON."""
-    accepted = call.request.accept_mimetypes
-    is_legacy = call.version == op.LEGACY_VERSION
-    return is_legacy and op.EVENT_STREAM in accepted and not accepted.accept_json
+    named = set(call.request.accept_mimetypes.values())
+    return call.version == op.LEGACY_VERSION and op.EVENT_STREAM in named and _JSON not in named
 
 
 def error_response(mount: Mount, error: A2AError) -> Response:

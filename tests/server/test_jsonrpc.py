@@ -185,7 +185,7 @@ def test_an_older_client_that_reads_only_events_gets_its_error_as_one(http):
     def answer(accept):
         return rpc(http, "tasks/resubscribe", {"id": "x"}, headers={"Accept": accept})
 
-    assert [data for _, data in events(answer("text/event-stream"))] == [answer("*/*").json]
+    assert [data for _, data in events(answer("*/*, text/event-stream"))] == [answer("*/*").json]
 
 
 def test_a_subscription_resumes_after_any_event_even_of_an_ended_task(http):
