@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 
 from a2a_flask.store.address import Address
-from a2a_flask.store.base import StoreError
+from a2a_flask.store.base import StoreError, StoreRefusedError
 from a2a_flask.store.records import Change, Head, Scope
 from a2a_flask.store.sql.dialects import Memory
 from a2a_flask.store.sql.pool import Pool
@@ -113,6 +113,17 @@ def test_a_commit_that_is_interrupted_is_undone(open_at, new_database, kind):
         store.commit([Change(row, row.fence, 1, [chunk(), stalling_entry(interrupt)])])
     append(store, row, status())
     assert bodies(store, row.id) == [b"first", b"status"]
+
+
+@on_all
+def test_a_commit_that_the_database_refuses_keeps_no_lock(open_at, new_database, kind):
+    store = open_at(url := new_database(kind))
+    row = create(store)
+    run_sql(url, f"INSERT INTO a2a_events VALUES ('{row.id}', 2, 0, 0, 'in the way')")
+    with pytest.raises(StoreRefusedError) as kept_with_its_traceback:
+        append(store, row, chunk(b"hunter2"))
+    assert "hunter2" not in str(kept_with_its_traceback.value)
+    assert append(open_at(url), row, due=1) == store.task(row.id)
 
 
 @on_all

@@ -16,6 +16,7 @@ import peewee
 from ...concurrency import under_gevent
 from ..address import Address
 from ..base import PAGE, StoreError
+from ..records import digest
 
 _CONNECT_SECONDS: Final = 5
 _QUERY_SECONDS: Final = 60
@@ -192,7 +193,8 @@ class MySql(Dialect):
 
     @contextmanager
     def migration_lock(self, cursor: Any) -> Iterator[None]:
-        name = "CONCAT('a2a_flask.', MD5(DATABASE()))"
+        # Locks are the whole server's, and their names are short.
+        name = f"'a2a_flask.{digest(self.address.database)}'"
         cursor.execute(f"SELECT GET_LOCK({name}, {_QUERY_SECONDS // 2})")
         if not cursor.fetchone()[0]:
             raise StoreError("Another process is still migrating the database.")

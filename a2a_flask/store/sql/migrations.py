@@ -22,11 +22,12 @@ def _create(
     options = type("Meta", (), {"database": database, "table_name": name, **meta})
     model: Any = type(name, (peewee.Model,), {**columns, "Meta": options})
     model.create_table(safe=True)
+    # Oracle's MySQL has no CREATE INDEX IF NOT EXISTS.
     existing = {index.name for index in database.get_indexes(name)}
     for suffix, fields in indexes.items():
         if f"{name}_{suffix}" not in existing:
             parts = (getattr(model, field) for field in fields)
-            database.execute(model.index(*parts, name=f"{name}_{suffix}"))
+            database.execute(model.index(*parts, name=f"{name}_{suffix}", safe=False))
 
 
 def _first_tables(database: Any, dialect: Dialect) -> None:

@@ -51,8 +51,10 @@ class Connection:
         self._dialect.insert_all(self.cursor, self._compile(builder, ())[0], rows)
 
     def close(self) -> None:
-        with suppress(Exception):
-            self.database.close()
+        # The cursor first: SQLite keeps a closed connection's lock while a statement lives on.
+        for closable in (self.cursor, self.database):
+            with suppress(Exception):
+                closable.close()
 
     def _compile(self, builder: Builder, shape: tuple[object, ...]) -> tuple[str, list[Any]]:
         key = (builder, shape)
