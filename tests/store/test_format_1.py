@@ -1,0 +1,86 @@
+"""Databases left by the first stored format. Every later version must pass this unchanged.
+
+The dumps were taken while a turn was running and a webhook's receiver was answering 503.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import redis
+from werkzeug import Request, Response
+
+from a2a_flask import Agent, TaskState
+from a2a_flask.testing import connect
+from tests.support.waiting import eventually
+
+#: Where the dumps' webhook points.
+DUMPED_RECEIVER = "http://receiver.invalid"
+CONFIG = {
+    "A2A_LEASE_SECONDS": 3,
+    "A2A_PUSH_ALLOW": ["127.0.0.1"],
+    "A2A_PUSH_KEYS": ["a key for the stored format's test only"],
+}
+
+
+def archivist():
+    agent = Agent("Archivist", "Carries on.")
+
+    @agent.handler(retries=1)
+    def carry_on(turn):
+        return f"{turn.text}, attempt {turn.attempt}, {turn.memory}, {turn.metadata}"
+
+    return agent
+
+
+def load_dump(url, receiver_url):
+    name = "format_1.jsonl" if url.startswith("redis") else "format_1.sql"
+    dump = Path(__file__).with_name(name).read_text("utf-8").replace(DUMPED_RECEIVER, receiver_url)
+    if url.startswith("redis"):
+        server, _, prefix = url.partition("?prefix=")
+        with redis.Redis.from_url(server) as client:
+            for command, key, *arguments in map(json.loads, dump.splitlines()):
+                client.execute_command(command, prefix + key.removeprefix("a2a"), *arguments)
+    else:
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+            connection.executescript(dump)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_a_database_of_the_first_format_carries_on(make_app, new_database, serve, kind):
+    posts = []
+
+    @Request.application
+    def receiver(request):
+        posts.append((request.headers["X-A2A-Notification-Token"], json.loads(request.data)))
+        return Response(status=204)
+
+    load_dump(url := new_database(kind), serve(receiver))
+    app = make_app(archivist(), A2A_DATABASE_URL=url, **CONFIG)
+    with connect(app, caller="Zoë") as client, connect(app, caller="bob") as stranger:
+        tasks = {task.context_id: task for task in client.list_tasks(include_artifacts=True)}
+        assert sorted(tasks) == ["compacted", "ended", "paused", "running"]
+        assert list(stranger.list_tasks()) == []
+
+        for name in ("compacted", "ended"):
+            assert (tasks[name].state, tasks[name].text) == (TaskState.COMPLETED, "one two 😀")
+            assert [message.text for message in tasks[name].history] == ["stream"]
+        repeat = client.send("stream", context_id="ended", idempotency_key="order-1")
+        assert repeat == tasks["ended"]
+
+        assert list(client.list_tasks(context_id="paused", state=TaskState.INPUT_REQUIRED))
+        answered = client.send("Friday", task=tasks["paused"])
+        assert answered.text.startswith("Friday, attempt 1, {'city': 'Oslo'}")
+        assert [message.text for message in answered.history] == ["ask", "Which day?", "Friday"]
+
+        retried = client.wait(tasks["running"])
+        assert [artifact.text for artifact in retried.artifacts] == [
+            "kept",
+            "work, attempt 2, {'step': 1}, {'priority': 3}",
+        ]
+
+        eventually(lambda: any("TASK_STATE_COMPLETED" in str(body) for _, body in posts))
+    assert {token for token, _ in posts} == {"webhook-token"}
+    assert posts[0][1]["task"]["id"] == tasks["paused"].id
