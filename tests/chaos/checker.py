@@ -1,0 +1,105 @@
+"""The guarantees, as rules that a history keeps or breaks."""
+
+from collections import defaultdict
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from a2a_flask import Task, TaskState
+from a2a_flask.protocol.fold import fold, state_after
+from a2a_flask.protocol.messages import Role
+from a2a_flask.protocol.states import AT_REST, TRANSITIONS
+
+
+class Violation(NamedTuple):
+    rule: str
+    context_id: str
+    detail: str
+
+
+def check(history):
+    in_context = defaultdict(list)
+    for stored in history.tasks.values():
+        in_context[stored.row.context_id].append(stored)
+    violations = []
+    for job in history.jobs:
+        broken = [("served", error) for error in job.errors]
+        broken += _existence(job, in_context[job.context_id])
+        for stored in in_context[job.context_id]:
+            deliveries = history.deliveries.get(stored.row.id, [])
+            for rule in (_log, _sightings, _outcome):
+                broken += rule(job, stored)
+            broken += _webhook(stored, deliveries) if job.has_webhook else []
+        violations += [Violation(rule, job.context_id, detail) for rule, detail in broken]
+    return violations
+
+
+def _task_id(event):
+    return event.id if isinstance(event, Task) else event.task_id
+
+
+def _existence(job, tasks):
+    acknowledged = {_task_id(event) for events in job.sightings for event in events}
+    if lost := acknowledged - {stored.row.id for stored in tasks}:
+        yield "exists", f"{sorted(lost)} were acknowledged and are not stored"
+    if len(tasks) > 1:
+        yield "one key", f"it made {len(tasks)} tasks"
+
+
+def _log(job, stored):
+    row = stored.row
+    if stored.seqs != list(range(1, row.seq + 1)):
+        yield "stored in order", f"the row ends at {row.seq}, and the log has {stored.seqs}"
+    if any(state_after(event).ended for event in stored.events[:-1]):
+        yield "final", "the log goes on after a terminal state"
+    states = [TaskState.UNSPECIFIED, *filter(None, map(state_after, stored.events))]
+    for before, after in pairwise(states):
+        if after not in TRANSITIONS[before]:
+            yield "one writer", f"the log goes from {before} to {after}"
+    if row.state is not states[-1]:
+        yield "one writer", f"the row says {row.state}, and the log {states[-1]}"
+
+
+def _sightings(job, stored):
+    """A stream has no gap and no repeat. A whole task is what some start of the log folds to."""
+    log = stored.events
+    so_far = list(accumulate([None, *log], lambda task, event: fold(task, [event])))
+    for events in job.sightings:
+        places = range(len(log) + 1)
+        for event in events:
+            if _task_id(event) != stored.row.id:
+                break
+            if (state := state_after(event)).ended and state is not stored.row.state:
+                yield "final", f"a client saw {state}, and the task is {stored.row.state}"
+            if isinstance(event, Task):
+                places = [n for n in range(min(places), len(so_far)) if so_far[n] == event]
+            else:
+                places = [n + 1 for n in places if log[n : n + 1] == [event]]
+            if not places:
+                yield "stored in order", f"a client saw {event}, which is not next in the log"
+                break
+
+
+def _outcome(job, stored):
+    task = fold(None, stored.events)
+    if task.state not in AT_REST:
+        yield "at rest", f"the task is still {task.state}"
+    if job.cancel_acknowledged and task.state is not TaskState.CANCELED:
+        yield "cancel", f"a cancel was acknowledged, and the task is {task.state}"
+    if task.state is TaskState.COMPLETED and task.text != job.answer:
+        yield "one writer", f"the answer is {task.text!r}, not {job.answer!r}"
+    if (taken := sum(message.role is Role.USER for message in task.history)) > job.keys:
+        yield "one key", f"{job.keys} keys made {taken} messages"
+
+
+def _webhook(stored, deliveries):
+    firsts = {}
+    for seq, event in deliveries:
+        if seq not in firsts and seq < max(firsts, default=0):
+            yield "webhook", f"delivery {seq} first came after {max(firsts)}"
+        if firsts.setdefault(seq, event) != event:
+            yield "webhook", f"a repeat of delivery {seq} differs"
+    states = [state for state in map(state_after, firsts.values()) if state]
+    if states != [state for state in map(state_after, stored.events) if state]:
+        yield "webhook", f"the receiver got the states {list(map(str, states))}"
+    elif fold(None, firsts.values()) != fold(None, stored.events):
+        yield "webhook", "the deliveries do not add up to the task"

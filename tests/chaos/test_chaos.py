@@ -1,0 +1,16 @@
+"""A short chaos run on each set-up: one fault of each kind."""
+
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.cluster import SETUPS
+from tests.chaos.run import run
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("setup", SETUPS)
+def test_the_guarantees_hold_under_faults(tmp_path, setup):
+    result = run(tmp_path, setup, seed=1, tasks=100, faults=4, workers=1)
+    assert check(result.history) == []
+    assert (len(result.history.tasks), len(result.faults)) == (100, 4)
+    assert result.posts["refused"]
