@@ -2,13 +2,22 @@
 -- Arguments: the key of the array that must hold the text, a phrase that must be in the reply,
 -- then pairs of a body and its text. In both of a pair, "@" stands for the request's number.
 
+local ffi = require("ffi")
+ffi.cdef("int gettimeofday(long *time, void *zone);")
+local time = ffi.new("long[2]")
+
+local function microseconds()
+  ffi.C.gettimeofday(time, nil)
+  return tonumber(time[0]) * 1e6 + tonumber(time[1])
+end
+
 local threads = {}
 
 function setup(thread)
   table.insert(threads, thread)
 end
 
-local section, phrase
+local section, phrase, started
 local cases, awaited, sent = {}, {}, 0
 
 function init(args)
@@ -16,7 +25,8 @@ function init(args)
   for index = 3, #args, 2 do
     table.insert(cases, { body = args[index], text = args[index + 1] })
   end
-  right, wrong, sample = 0, 0, ""
+  right, wrong, elapsed, sample = 0, 0, 0, ""
+  started = microseconds()
 end
 
 function request()
@@ -37,7 +47,8 @@ end
 
 function response(status, headers, body)
   if is_right(status, body or "") then
-    right = right + 1
+    -- Timed to the last reply, or a slow server would be charged for what it still has in hand.
+    right, elapsed = right + 1, microseconds() - started
   else
     wrong, sample = wrong + 1, status .. " " .. (body or ""):sub(1, 300):gsub("%s", " ")
   end
@@ -47,5 +58,5 @@ function done(summary)
   local errors, thread = summary.errors, threads[1]
   local lost = errors.connect + errors.read + errors.write + errors.timeout
   print(string.format("checked: %d %d %d %d %s",
-    thread:get("right"), thread:get("wrong"), lost, summary.duration, thread:get("sample")))
+    thread:get("right"), thread:get("wrong"), lost, thread:get("elapsed"), thread:get("sample")))
 end

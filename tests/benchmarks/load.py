@@ -24,7 +24,7 @@ ECHOES = SENDS._replace(section="parts", phrase="SendMessage")
 
 
 def replies_per_second(url, load, connections, seconds):
-    """Raises ``WrongReply`` unless there were replies, and all were right."""
+    """Raises ``WrongReply`` if any reply is wrong or lost."""
     command = [program("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s"]
     for name, value in HEADERS.items():
         command += ["-H", f"{name}: {value}"]
@@ -35,6 +35,6 @@ def replies_per_second(url, load, connections, seconds):
     ).stdout
     *counts, sample = output.partition("checked: ")[2].split(" ", 4)
     right, wrong, lost, microseconds = map(int, counts)
-    if wrong or lost or not right:
+    if wrong or lost:
         raise WrongReply(f"{right} replies right, {wrong} wrong, {lost} lost. {sample}".strip())
-    return right / microseconds * 1e6
+    return right / microseconds * 1e6 if right else 0

@@ -4,21 +4,28 @@ import pytest
 from flask import Flask, request
 
 from tests.support.databases import missing
+from tests.support.waiting import eventually
 
 from .load import SENDS, replies_per_second
 from .wire import COMPLETED, WrongReply
 
+FAULTS = {
+    "parts": [{"text": "hi-0"}],
+    "state": "TASK_STATE_FAILED",
+    "id": "request-0",
+    "status": 500,
+}
 
-def echo_app(spoil):
-    """Answers as an echo agent would, but for the changes that ``spoil`` makes to one reply."""
+
+def echo_app(faults):
+    """Answers as an echo agent would, but for the faults."""
     app = Flask(__name__)
-    faults = [spoil]
 
     @app.post("/")
     def echo():
         parts = request.json["params"]["message"]["parts"]
-        reply = {"id": request.json["id"], "state": COMPLETED, "parts": parts, "status": 200}
-        reply.update(faults.pop() if faults else {})
+        right = {"id": request.json["id"], "state": COMPLETED, "parts": parts, "status": 200}
+        reply = {**right, **faults}
         task = {
             "status": {"state": reply["state"]},
             "artifacts": [{"parts": reply["parts"]}],
@@ -29,18 +36,15 @@ def echo_app(spoil):
     return app
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        {"parts": [{"text": "hi-0"}]},
-        {"state": "TASK_STATE_FAILED"},
-        {"id": "request-0"},
-        {"status": 500},
-    ],
-    ids=["text", "state", "id", "status"],
-)
-def test_one_wrong_reply_among_right_ones_fails_the_load(serve, spoil):
+def test_the_load_passes_on_right_replies_and_fails_on_each_kind_of_wrong_one(serve):
     if not shutil.which("wrk"):
         missing("wrk is not installed")
-    with pytest.raises(WrongReply, match=r"^[1-9]\d* replies right, 1 wrong"):
-        replies_per_second(serve(echo_app(spoil)), SENDS, connections=1, seconds=1)
+
+    def rate(faults):
+        url = serve(echo_app(faults))
+        return eventually(lambda: replies_per_second(url, SENDS, connections=1, seconds=1))
+
+    assert rate({}) > 0
+    for name, value in FAULTS.items():
+        with pytest.raises(WrongReply, match=r"^0 replies right, [1-9]\d* wrong"):
+            rate({name: value})

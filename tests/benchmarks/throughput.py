@@ -8,7 +8,7 @@ from tests.support.celery_app import CELERY_APP, CeleryWorker, celery_config
 from .figures import compare, take_turns
 from .load import ECHOES, REQUEST_ID, SENDS, Load, replies_per_second
 from .rig import NAMES
-from .wire import Line, envelope
+from .wire import Line, WrongReply, envelope
 
 #: For the rows that have no bar.
 FEWER_ROUNDS = 3
@@ -19,6 +19,8 @@ def best_rate(sizes, server, load):
     for connections in sizes.connections:
         rates.append(replies_per_second(server.url, load, connections, sizes.load_seconds))
         server.settle()
+    if not any(rates):
+        raise WrongReply(f"no reply in {sizes.load_seconds} s")
     return max(rates)
 
 
