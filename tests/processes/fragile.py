@@ -119,7 +119,7 @@ def nap(turn, stage):
 
 def burn(turn, stage):
     while not stage.is_marked("go"):
-        sum(range(1_000_000))
+        sum(range(20_000))
     return f"attempt {turn.attempt}"
 
 

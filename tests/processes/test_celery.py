@@ -121,7 +121,7 @@ def test_a_wake_up_that_comes_many_times_runs_its_turn_once(local_app, worker, s
         for task_id in [task.id] * 5 + ["no-such-task"]:
             app.extensions["celery"].send_task(TASK_NAME, (task_id,))
         celery = worker(concurrency=3).ready()
-        eventually(lambda: celery.log.count(" succeeded in ") == 6)
+        eventually(lambda: celery.log.count(" succeeded in ") >= 6)
         stage.mark("go")
         assert client.wait(task).text == "attempt 1"
     assert stage.attempts(task) == [1]

@@ -201,6 +201,18 @@ def test_memory_is_refused_for_several_workers_and_serves_one(start, client_of):
     assert client_of(start(A2A_DATABASE_URL="memory://")).send("hello").text == "hello"
 
 
+def test_with_automatic_migrations_off_a_worker_starts_only_after_the_command(
+    start, local_app, client_of
+):
+    early = start(ready=False, A2A_AUTO_MIGRATE=False)
+    assert early.wait() != 0
+    assert "flask a2a migrate" in early.log
+
+    app = local_app(A2A_AUTO_MIGRATE=False)
+    assert app.test_cli_runner().invoke(args="a2a migrate").exit_code == 0
+    assert client_of(start(A2A_AUTO_MIGRATE=False)).send("hello").text == "hello"
+
+
 FLASK = [sys.executable, "-m", "flask", "--app", FRAGILE]
 
 

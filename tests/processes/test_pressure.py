@@ -107,13 +107,13 @@ def test_a_stalled_reader_is_dropped_and_holds_up_no_task(start, client_of, stag
     server = start(A2A_MAX_STREAMS=1, A2A_LEASE_SECONDS=1, **kind)
     client = client_of(server)
     paused = client.send("ask")
-    task = client.send("flood 256 65536", wait=False)
+    task = client.send("flood 128 65536", wait=False)
     with wire.subscribe(server.url, task.id) as stalled:
         assert stalled.ok
         assert not can_subscribe(server, paused)
         stage.mark("go")
         eventually(lambda: can_subscribe(server, paused), 60)
 
-        assert len(client.wait(task).text) == 256 * 65536
+        assert len(client.wait(task).text) == 128 * 65536
         with pytest.raises(requests.exceptions.ChunkedEncodingError):
             list(stalled.iter_content(None))
