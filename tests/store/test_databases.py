@@ -118,9 +118,11 @@ def test_options_in_the_url_reach_the_driver(open_at, new_database, kind):
         open_at(url + "no_such_option=1").migrate()
 
 
-@pytest.mark.parametrize("kind", ["mysql", "redis"])
-def test_an_option_of_the_wrong_type_is_the_stores_error(open_at, new_database, kind):
-    option = "&socket_timeout=soon" if kind == "redis" else "?connect_timeout=soon"
+@pytest.mark.parametrize(
+    ("kind", "option"),
+    [("mysql", "?connect_timeout=soon"), ("mysql", "?ssl=true"), ("redis", "&socket_timeout=soon")],
+)
+def test_an_option_of_the_wrong_type_is_the_stores_error(open_at, new_database, kind, option):
     with pytest.raises(StoreError, match="URL"):
         open_at(new_database(kind) + option).migrate()
 

@@ -28,7 +28,7 @@ class Connection:
     def __init__(self, dialect: Dialect, compiled: dict[Any, tuple[str, list[Any]]]) -> None:
         try:
             self.database = dialect.connect()
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, AttributeError) as error:
             raise bad_option(error) from None
         # Straight to the driver: peewee would log the parameters, secrets among them.
         self.cursor = self.database.cursor()
