@@ -29,7 +29,7 @@ def answer_directly(incoming):
 
 
 def obey(turn):
-    command, _, rest = turn.text.partition(" ")
+    command, _, rest = (turn.message.parts[0].text or "").partition(" ")
     match command:
         case "parts":
             return [load(Part, part) for part in json.loads(rest)]

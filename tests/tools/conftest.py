@@ -10,7 +10,7 @@ from tests.tools.agents import mimic
 def url():
     """The mimic, with its console, for all of a module's tests."""
     app = Flask("mimic")
-    app.config.update(A2A_DATABASE_URL="memory://", A2A_CONSOLE=True)
+    app.config.update(A2A_DATABASE_URL="memory://", A2A_CONSOLE=True, A2A_DRAIN_SECONDS=0)
     app.register_blueprint(mimic().blueprint)
     with serving(app) as address:
         yield address

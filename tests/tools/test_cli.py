@@ -15,6 +15,8 @@ from a2a_flask.protocol import AgentExtension, AgentProvider
 from tests.tools.agents import mimic
 from tests.tools.command import run
 
+CALLERS = {"s3cret": "alice"}
+
 
 def parts(*given):
     return f"parts {json.dumps(given)}"
@@ -39,7 +41,7 @@ def new_task(url, text, *options):
 def guarded(serve, make_app):
     def start(scheme, **config):
         agent = mimic()
-        agent.authenticate(scheme)(lambda key: "alice" if "s3cret" in str(key) else None)
+        agent.authenticate(scheme)(lambda key: CALLERS.get(getattr(key, "password", key)))
         agent.extended_card(lambda card, caller: setattr(card, "name", f"For {caller}") or card)
         return serve(make_app(agent, **config))
 
@@ -306,7 +308,7 @@ def test_line_ends_and_tabs_pass_even_across_chunks_but_a_lone_return_does_not(u
     [
         (Bearer(), ["--token", "s3cret"], {}),
         (Bearer(), [], {"A2A_TOKEN": "s3cret\r\n"}),
-        (Basic(), ["--token", "s3cret:s3cret"], {}),
+        (Basic(), ["--token", "alice:s3cret"], {}),
         (ApiKey("key", location="query"), ["--token", "s3cret"], {}),
         (ApiKey(), ["-H", "X-API-Key: s3cret"], {}),
         (ApiKey(), [], {"A2A_HEADERS": "X-Other: a b\nX-API-Key: s3cret\n"}),
@@ -400,3 +402,4 @@ def test_a_piped_chat_answers_questions_and_keeps_its_context_until_told(url):
 def test_a_piped_chat_stops_at_an_error(url):
     result = run("chat", url, stdin="refuse No\nhello\n")
     assert (result.exit_code, result.stdout) == (4, "")
+    assert "not UTF-8" in run("chat", url, stdin=b"caf\xe9\n").stderr

@@ -13,9 +13,10 @@ from a2a_flask import Client, TaskState
 from tests.support.databases import missing
 from tests.support.waiting import eventually
 from tests.tools.agents import GATES, mimic
-from tests.tools.command import Running, run
+from tests.tools.command import COMMAND, Running, run
 
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b2J\x08\x7f\rover\u202e"
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 OUR_COLOURS = re.compile(r"\x1b\[(0|2|31|33)m")
 
 
@@ -93,9 +94,24 @@ def test_a_full_disk_is_one_line(url, start):
     assert command.finish() == (8, "Error: [Errno 28] No space left on device\n")
 
 
+def test_streams_that_the_shell_closed_leave_the_exit_code_right(url):
+    assert subprocess.call(["sh", "-c", '"$0" send "$1" ask <&- >&- 2>&-', COMMAND, url]) == 3
+
+
 def test_text_that_the_locale_lacks_is_spelled_out(url, start):
     command = start("send", url, 'chunks ["\\u5831"]', env={"PYTHONIOENCODING": "latin-1"})
     assert (command.finish()[0], command.seen) == (0, "\\u5831\n")
+
+
+def test_a_chats_script_is_utf_8_with_any_line_end_in_any_locale(url, start, tmp_path):
+    (tmp_path / "script").write_bytes("Tromsø\rOslo\r\n".encode("utf-8-sig"))
+    with (tmp_path / "script").open() as script:
+        command = start("chat", url, "--context", "piped", stdin=script, env=ASCII_LOCALE)
+
+    assert command.finish()[0] == 0
+    with Client(url) as client:
+        said = [task.history[0].text for task in client.list_tasks(context_id="piped")]
+    assert said == ["Oslo", "Tromsø"]
 
 
 def test_at_a_terminal_a_send_with_no_text_does_not_wait_for_input(url, start):

@@ -7,6 +7,7 @@ import shutil
 import signal
 
 import pytest
+import requests
 from flask import Flask
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.debug import DebuggedApplication
@@ -15,9 +16,10 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from a2a_flask import ApiKey, Basic, Bearer, Client
 from a2a_flask.protocol import AgentExtension, AgentProvider
 from tests.support.databases import missing
+from tests.support.waiting import eventually
 from tests.tools.agents import GATES, mimic
 
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 expect.set_options(timeout=30_000)
@@ -153,14 +155,14 @@ def test_files_and_data_reach_the_agent_exactly(console):
 
 
 def test_an_agents_files_are_shown_and_downloaded(console):
-    picture = {"raw": PIXEL, "filename": "dot.png", "mediaType": "image/png"}
+    picture = {"raw": PIXEL, "filename": "dot.gif", "mediaType": "image/gif"}
     table = {"text": "a,ø\r\n", "filename": "table.csv"}
     say(console, f"parts {json.dumps([picture, table, {'data': None}])}")
     say(console, "download")
 
     expect(console.locator("figure img")).to_have_js_property("naturalWidth", 1)
     expect(console.locator(".theirs > .json")).to_have_text("null")
-    assert downloaded(console, "dot.png") == ("dot.png", base64.b64decode(PIXEL))
+    assert downloaded(console, "dot.gif") == ("dot.gif", base64.b64decode(PIXEL))
     assert downloaded(console, "table.csv") == ("table.csv", "a,ø\r\n".encode())
     assert downloaded(console, "file")[1] == b"abc"
 
@@ -196,6 +198,20 @@ def test_after_a_reload_a_task_is_replayed_from_its_log_and_can_be_answered(cons
     expect_bubbles(
         console, ["hello", "hello", "draft", "A draft", '{ "draft": 1 }', "Good?", "Fine", "Fine"]
     )
+
+
+def test_a_compacted_log_is_replayed_as_its_snapshot(page, console_of):
+    address = console_of(mimic(), A2A_RESUME_SECONDS=0, A2A_LEASE_SECONDS=3)
+    say(page, "sign")
+    task_id = page.locator(".id").get_attribute("title").split()[-1]
+    replay = {"url": f"{address}/tasks/{task_id}:subscribe", "headers": {"Last-Event-ID": "0"}}
+    eventually(lambda: requests.get(**replay).text.count("data: ") == 1, 90)
+
+    page.reload()
+    page.click(".task")
+
+    expect(page.locator("#events code")).to_have_text(["task"])
+    expect_bubbles(page, ["sign", "The work", "All done"])
 
 
 def test_an_open_task_list_pages_and_an_answer_given_elsewhere_appears(page, console_of):

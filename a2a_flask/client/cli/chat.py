@@ -1,5 +1,6 @@
 """A conversation, a line at a time."""
 
+import io
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -43,6 +44,8 @@ class Chat:
             with suppress(ImportError):
                 import_module("readline")  # gives input() editing and a history
             self._terminal.progress(f"Talking to {name}. {_HELP}")
+        elif isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
         while (line := self._read()) not in (None, "/quit"):
             try:
                 code = self._obey(line) if line else code
@@ -61,7 +64,9 @@ class Chat:
                 return input("> ").strip()
             if self._at_keyboard:
                 click.echo("> ", nl=False, err=True)
-            return input().removeprefix("\ufeff").strip()
+            return input().strip()
+        except UnicodeDecodeError as error:
+            raise click.UsageError(f"Standard input is not {error.encoding.upper()}.") from None
         except EOFError:
             if self._at_keyboard:
                 click.echo(err=True)

@@ -1,6 +1,7 @@
 """Cards and task lists, for people."""
 
 from collections.abc import Iterator
+from datetime import UTC
 
 from ...protocol.card import AgentCard
 from ...protocol.messages import Role, Task
@@ -67,7 +68,7 @@ def _scheme(scheme: Scheme) -> str:
 
 def task_row(task: Task) -> str:
     stamp = task.status.timestamp
-    updated = stamp.strftime("%Y-%m-%dT%H:%M:%SZ") if stamp else "-"
+    updated = stamp.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if stamp else "-"
     subject = one_line(next((m.text for m in task.history if m.role is Role.USER), ""))
     if len(subject) > _SUBJECT_LENGTH:
         subject = f"{subject[: _SUBJECT_LENGTH - 3]}..."

@@ -75,9 +75,7 @@ class Program(click.Group):
     """Its commands return an exit code, and never end in a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
+        _prepare_streams()
         try:
             code, problem = super().invoke(ctx) or Exit.OK, ""
         except (click.ClickException, click.exceptions.Exit):
@@ -88,7 +86,7 @@ class Program(click.Group):
             code, problem = Exit.BROKEN_PIPE, ""
         except errors.A2AError as error:
             code, problem = exit_for_error(error), explain(error)
-        except ValueError as error:
+        except (ValueError, ImportError) as error:
             code, problem = Exit.USAGE, str(error)
         except OSError as error:
             code, problem = Exit.LOCAL, str(error)
@@ -101,9 +99,19 @@ class Program(click.Group):
         ctx.exit(int(code))
 
 
+def _prepare_streams() -> None:
+    # Python makes a stream None if the shell closed it.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def _drop_unwritable_output() -> None:
     """Python would try it again at exit, complain, and change the exit code."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:

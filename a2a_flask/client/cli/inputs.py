@@ -33,7 +33,7 @@ def message_parts(
     if piped:
         words = words[:-1]
     elif not (words or files or links or data):
-        if sys.stdin is None or sys.stdin.isatty():
+        if sys.stdin.isatty():
             raise click.UsageError("Give some TEXT, a --file, a --link or --data.")
         piped = True
     return [
@@ -85,7 +85,7 @@ def _piped_text(encoding: str) -> str:
 def _read(path: str) -> bytes:
     try:
         if path == STDIN:
-            return sys.stdin.buffer.read() if sys.stdin else b""
+            return sys.stdin.buffer.read()
         return Path(os.path.expanduser(path)).read_bytes()
     except OSError as error:
         raise click.UsageError(f"Cannot read {_named(path)}: {error.strerror}.") from None
