@@ -7,10 +7,10 @@ import threading
 from collections import Counter
 from contextlib import closing, suppress
 
-from tests.support.celery_app import Broker, CeleryWorker, celery_config
+from tests.support.celery_app import CELERY_APP, Broker, CeleryWorker, celery_config
 from tests.support.databases import fresh_database, raw_connection
 from tests.support.proxy import through
-from tests.support.servers import Gunicorn
+from tests.support.servers import SCRIPTED, Gunicorn
 from tests.support.waiting import eventually
 
 #: Each set-up's kind of database.
@@ -49,9 +49,9 @@ class Cluster:
         if setup == "celery":
             self._config |= celery_config(stack.enter_context(Broker(folder)).ready().url)
             self._celery = [self._start_celery() for _ in range(2)]
-        options = {"app": "tests.chaos.app:app", "workers": workers, "arguments": ["--preload"]}
+        app = CELERY_APP if self._celery else SCRIPTED
         self.servers = [
-            stack.enter_context(Gunicorn(folder, self._config, **options)) for _ in range(2)
+            stack.enter_context(Gunicorn(folder, self._config, app, workers)) for _ in range(2)
         ]
         stack.callback(self.await_remedies)
         for process in self.servers + self._celery:
