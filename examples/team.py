@@ -16,12 +16,13 @@ from examples import booking
 
 
 def airline(name, fares):
-    agent = Agent(name, "Quotes the fare to a city, in euros.", skills=[AgentSkill(id="fare")])
+    skill = AgentSkill(id="fare", output_modes=["application/json"])
+    agent = Agent(name, "Quotes the fare to a city.", skills=[skill])
 
     @agent.handler
     def quote(turn):
         fare = fares.get(turn.text.strip().title())
-        return str(fare) if fare else Rejected("We do not fly there.")
+        return {"euros": fare} if fare else Rejected("We do not fly there.")
 
     return agent
 
@@ -43,7 +44,7 @@ def plan(turn):
     team = current_app.extensions["team"]
     if "fare" not in turn.memory:
         fares = [
-            (int(answer.text), answer.agent.card.name)
+            (answer.result.data["euros"], answer.agent.card.name)
             for answer in team.ask_all(turn.text, skill="fare", timeout=30)
             if answer.completed
         ]

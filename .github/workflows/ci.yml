@@ -62,7 +62,7 @@ jobs:
       - name: Install the programs that tests start
         run: |
           sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends redis-server wrk
+          sudo apt-get install --yes --no-install-recommends nginx redis-server wrk
           chromium --version # comes with the runner's image
       - run: .ci/run
         env:

@@ -20,7 +20,7 @@ def test_booking_asks_until_it_knows_enough(call):
         assert (task.state, task.text) == (TaskState.INPUT_REQUIRED, question)
         task = client.send(answer, task=task)
     assert (task.state, task.text) == (TaskState.COMPLETED, "Booked Oslo on Friday.")
-    assert task.artifacts[0].parts[1].data == {"city": "Oslo", "day": "Friday"}
+    assert task.data == {"city": "Oslo", "day": "Friday"}
 
 
 def test_nothing_is_booked_without_a_yes(make_app):
