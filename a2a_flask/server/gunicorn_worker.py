@@ -26,19 +26,30 @@ logger = logging.getLogger("a2a_flask")
 
 #: Of gunicorn's grace period, this much is kept for releasing turns.
 _RELEASE_SECONDS: Final = 3
+_PRELOAD_ADVICE: Final = (
+    "Drop --preload, or make this the first line of the app's module: "
+    "from gevent import monkey; monkey.patch_all(os=False, signal=False)"
+)
 
 _awaiting_fork: "weakref.WeakSet[Site]" = weakref.WeakSet()
 
 
 def follow_worker(site: Site) -> None:
-    if worker := _find_worker("load_wsgi", "self"):
+    if worker := _gunicorn_local("load_wsgi", "self"):
         _wrap(worker, site)
-    else:
-        _awaiting_fork.add(site)
+        return
+    # Refused here, in the master: it would not even notice a worker that refused to start.
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("signal") and _gunicorn_local("setup", "app"):
+        raise RuntimeError(
+            "gevent has patched the signals of gunicorn's master, which then replaces no dead "
+            f"worker. {_PRELOAD_ADVICE}"
+        )
+    _awaiting_fork.add(site)
 
 
 def _after_fork() -> None:
-    if worker := _find_worker("spawn_worker", "worker"):
+    if worker := _gunicorn_local("spawn_worker", "worker"):
         while _awaiting_fork:
             _wrap(worker, _awaiting_fork.pop())
 
@@ -47,7 +58,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _find_worker(function: str, variable: str) -> Any:
+def _gunicorn_local(function: str, variable: str) -> Any:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
@@ -92,8 +103,7 @@ def _start(worker: Any, site: Site) -> Runtime:
     if under_gevent() and not site.created_under_gevent:
         raise RuntimeError(
             "The app was loaded before gevent patched the standard library, which breaks TLS and "
-            "database drivers. Drop --preload, or make this the first line of the app's module: "
-            "from gevent import monkey; monkey.patch_all()"
+            f"database drivers. {_PRELOAD_ADVICE}"
         )
     if site.settings.database_url.kind == "memory" and worker.cfg.workers > 1:
         raise RuntimeError("A2A_DATABASE_URL: workers cannot share memory://. Use -w 1, or a file.")

@@ -2,7 +2,7 @@
 
 from gevent import monkey
 
-monkey.patch_all()
+monkey.patch_all(os=False, signal=False)
 
 from tests.processes.fragile import create_app  # noqa: E402
 

@@ -171,8 +171,14 @@ def test_a_turn_that_is_claimed_as_its_process_stops_uses_up_no_attempt(
     ],
     ids=["gevent", "gthread"],
 )
-def test_a_preloaded_app_serves_and_drains(start, client_of, bystander, stage, options):
+def test_a_preloaded_app_replaces_dead_workers_serves_and_drains(
+    start, client_of, bystander, stage, options
+):
     server = start(workers=2, **options)
+    first = eventually(lambda: len(workers := server.children()) == 2 and workers)
+    for pid in first:
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: len(set(server.children()) - set(first)) == 2, 60, "new workers")
     client = client_of(server)
     assert client.send("count 100").text == counted(100)
     idle = idle_subscription(server, client)
@@ -187,11 +193,14 @@ def test_a_preloaded_app_serves_and_drains(start, client_of, bystander, stage, o
     assert "Traceback" not in server.log
 
 
-def test_preloading_before_gevents_patch_is_refused_with_the_fix(start):
-    server = start(ready=False, arguments=["--preload"])
+@pytest.mark.parametrize("patch", ["", "from gevent import monkey; monkey.patch_all()"])
+def test_preloading_with_no_patch_or_a_whole_one_is_refused_with_the_fix(start, tmp_path, patch):
+    (tmp_path / "preloaded.py").write_text(f"{patch}\nfrom tests.processes.fragile import *")
+    arguments = ["--preload", "--pythonpath", str(tmp_path)]
+    server = start(ready=False, app="preloaded:create_app()", arguments=arguments)
     assert server.wait() != 0
     assert "Drop --preload" in server.log
-    assert "monkey.patch_all()" in server.log
+    assert "monkey.patch_all(os=False, signal=False)" in server.log
 
 
 def test_memory_is_refused_for_several_workers_and_serves_one(start, client_of):
