@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Final
 
@@ -152,6 +153,30 @@ class Memory(Dialect):
         return peewee.SqliteDatabase(":memory:", thread_safe=False, check_same_thread=False)
 
 
+@cache
+def _mysql_database(driver: Any) -> Any:
+    """peewee's class, with one context for all connections that the URL gives no TLS options.
+
+    PyMySQL would load the system's certificates for each: 40 ms in which no greenlet runs.
+    """
+    shared: list[Any] = []
+
+    def tls_context(connection: Any, options: Any) -> Any:
+        if options:
+            return driver.Connection._create_ssl_ctx(connection, options)
+        if not shared:
+            shared.append(driver.Connection._create_ssl_ctx(connection, options))
+        return shared[0]
+
+    connection_class = type("Connection", (driver.Connection,), {"_create_ssl_ctx": tls_context})
+
+    def connect(database: Any) -> Any:
+        options = database.connect_params
+        return connection_class(database=database.database, autocommit=True, **options)
+
+    return type("Database", (peewee.MySQLDatabase,), {"_connect": connect})
+
+
 class MySql(Dialect):
     driver_name = "pymysql"
     now = "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)"
@@ -181,7 +206,7 @@ class MySql(Dialect):
             # Count the rows that match, not only those that change.
             "client_flag": self.driver.constants.CLIENT.FOUND_ROWS,
         }
-        database: Any = peewee.MySQLDatabase(address.database, thread_safe=False, **options)
+        database = _mysql_database(self.driver)(address.database, thread_safe=False, **options)
         cursor = database.cursor()
         # Gap locks deadlock at any stricter level.
         cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
