@@ -5,9 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from flask import Request, Response
+from werkzeug.exceptions import HTTPException
 
 from ..protocol import jsontext
-from ..protocol.errors import ContentTypeNotSupportedError, RequestTooLargeError
+from ..protocol.errors import (
+    ContentTypeNotSupportedError,
+    InvalidRequestError,
+    RequestTooLargeError,
+)
 
 
 def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> Any:
@@ -16,9 +21,16 @@ def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> An
         raise RequestTooLargeError(too_large)
     # A chunked body is cut at the maximum without a word, so one more byte is let in to tell.
     request.max_content_length = limit + 1
-    body = request.get_data(cache=False)
+    try:
+        body = request.get_data(cache=False)
+    except HTTPException:
+        raise
+    except Exception:  # each WSGI server has its own errors for bad framing
+        raise InvalidRequestError("The body breaks off, or its chunks are malformed") from None
     if len(body) > limit:
         raise RequestTooLargeError(too_large)
+    if len(body) < (request.content_length or 0):
+        raise InvalidRequestError("The body is shorter than its Content-Length")
     # Insisting on the type is what keeps another site's form from posting here. A browser, which
     # names an Origin, must give it even with no body.
     bare = may_be_empty and not body

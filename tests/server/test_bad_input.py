@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import socket
 
 import grpc
 import pytest
@@ -254,3 +255,28 @@ def test_data_that_protobuf_cannot_carry_is_left_to_http(app, over_grpc):
     task = send(app.test_client(), parts=[{"data": 10**400}])
     with pytest.raises(p.UnsupportedOperationError, match="use HTTP"):
         over_grpc.get_task(task["id"])
+
+
+def test_a_body_that_breaks_off_or_is_badly_chunked_is_the_callers_fault(gunicorn):
+    server = gunicorn(A2A_OPEN_TASK_LIST=True)
+    body = SENDS["/message:send"].encode()
+    for framed in (
+        b"Content-Length: 9999\r\n\r\n%b" % body,
+        b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\nnot a size\r\n" % (len(body), body),
+        b"Transfer-Encoding: chunked\r\n\r\nfff\r\n%b" % body,
+    ):
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            connection.sendall(b"POST /message:send HTTP/1.1\r\nHost: localhost\r\n")
+            connection.sendall(b"Content-Type: application/json\r\n" + framed)
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.makefile("rb").readline().split()[1] == b"400", framed
+    assert requests.get(f"{server.url}/tasks").json()["totalSize"] == 0
+
+
+def test_a_client_that_is_still_sending_too_much_gets_the_error(gunicorn):
+    url = gunicorn().url
+    for binding in "JSONRPC", "HTTP+JSON":
+        with Client(url, binding=binding, retry_for=0) as client:
+            with pytest.raises(p.RequestTooLargeError, match="A2A_MAX_BODY_BYTES"):
+                client.send("x" * 11 * 2**20)
+            assert client.send("hello").text == "hello"
