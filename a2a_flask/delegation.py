@@ -19,6 +19,7 @@ from .protocol.errors import A2AError
 from .protocol.fold import WITHDRAWN_ARTIFACTS, withdrawn_artifacts
 from .protocol.messages import Artifact, Event, Message, Part, Role, Task, TaskArtifactUpdateEvent
 from .protocol.states import AT_REST, TaskState
+from .runtime.attempt import Attempt
 from .runtime.outcomes import AuthRequired, Completed, Failed, InputRequired, Outcome, Rejected
 from .runtime.turn import Turn
 from .store.base import StoreError
@@ -40,33 +41,34 @@ def delegate(
     :param agent: A client, or several to fall back through, as ``Registry.find`` returns them.
     :param content: What to send; by default, the parts of the turn's own message.
     """
-    turn._claim.check()
+    attempt = turn._attempt
+    attempt.claim.check()
     agents = [agent] if isinstance(agent, Client) else list(agent)
-    asking = turn._saved.delegated
+    asking = attempt.saved.delegated
     parts = turn.message.parts if content is None else as_parts(content)
-    name = _name(turn, parts)
+    name = _name(attempt, parts)
 
-    def attempt(client: Client, has_fallback: bool) -> Follower:
+    def offer(client: Client, has_fallback: bool) -> Follower:
         options = SendOptions(
             task=asking.get(client.url),
             accepted_output_modes=turn.accepted_output_modes,
             idempotency_key=f"{turn.message.task_id}:{name}",
-            headers=tracing.trace_headers(turn._envelope.trace),
+            headers=tracing.trace_headers(attempt.envelope.trace),
         )
         return exchanges.stream(client._connection, parts, options, has_fallback=has_fallback)
 
-    client, stream = first_to_take([a for a in agents if a.url in asking][:1] or agents, attempt)
+    client, stream = first_to_take([a for a in agents if a.url in asking][:1] or agents, offer)
     asking.pop(client.url, None)
-    relay = _Relay(turn, name, stream.before)
-    turn._claim.on_stop(stream.close)
+    relay = _Relay(attempt, name, stream.before)
+    attempt.claim.on_stop(stream.close)
     try:
         with closing(stream):
             for event in stream:
                 relay.pass_on(event)
-            turn._claim.check()
+            attempt.claim.check()
             result = stream.result()
     finally:
-        if stream.task and stream.task.state not in AT_REST and not _will_be_retried(turn):
+        if stream.task and stream.task.state not in AT_REST and not _will_be_retried(attempt):
             with suppress(A2AError):
                 client.cancel(stream.task)
     if isinstance(result, Message):
@@ -81,20 +83,20 @@ def delegate(
     return _OUTCOMES[result.state](said)
 
 
-def _name(turn: Turn, parts: list[Part]) -> str:
+def _name(attempt: Attempt, parts: list[Part]) -> str:
     """Tells this delegation from the turn's others, and is the same in a retry."""
     content = hashlib.sha256(
         jsontext.encode(list(map(dump_raw, parts)), sort_keys=True)
     ).hexdigest()[:12]
-    turn._delegations[content] += 1
-    return f"turn-{turn._claim.row.turn}-delegated-{content}-{turn._delegations[content]}"
+    attempt.delegations[content] += 1
+    return f"turn-{attempt.claim.row.turn}-delegated-{content}-{attempt.delegations[content]}"
 
 
-def _will_be_retried(turn: Turn) -> bool:
-    if not turn.canceled or turn._claim.row.state.ended:
+def _will_be_retried(attempt: Attempt) -> bool:
+    if not attempt.claim.stopped.is_set() or attempt.claim.row.state.ended:
         return False
     with suppress(StoreError):
-        row = turn._store.task(turn.message.task_id)
+        row = attempt.store.task(attempt.task.id)
         return row is not None and not row.state.ended
     return True
 
@@ -102,8 +104,8 @@ def _will_be_retried(turn: Turn) -> bool:
 class _Relay:
     """The other agent's events, as our own task's."""
 
-    def __init__(self, turn: Turn, name: str, before: Task | None) -> None:
-        self._turn = turn
+    def __init__(self, attempt: Attempt, name: str, before: Task | None) -> None:
+        self._attempt = attempt
         self._name = name
         earlier = before.artifacts if before else []
         #: What the last snapshot showed, or earlier turns have relayed.
@@ -124,11 +126,11 @@ class _Relay:
             self._withdraw(list(map(self._own_id, withdrawn_artifacts(event))))
             note = event.status.message
             if note and note.role is Role.AGENT and event.status.state not in AT_REST:
-                self._turn.progress(note.parts)
+                self._attempt.claim.progress(self._attempt.say(note.parts))
 
     def keep(self) -> None:
         """Not every agent marks an artifact's end."""
-        self._turn._whole.update(self._relayed)
+        self._attempt.whole_artifacts.update(self._relayed)
 
     def _own_id(self, artifact_id: str) -> str:
         return f"{self._name}-{artifact_id}"
@@ -136,12 +138,12 @@ class _Relay:
     def _send(self, artifact: Artifact, append: bool, last_chunk: bool) -> None:
         own_id = self._own_id(artifact.artifact_id)
         own = replace(artifact, artifact_id=own_id, parts=artifact.parts or [Part(text="")])
-        self._turn._send(own, append=append and own_id in self._relayed, last_chunk=last_chunk)
+        self._attempt.send(own, append=append and own_id in self._relayed, last_chunk=last_chunk)
         self._relayed[own_id] = None
 
     def _withdraw(self, own_ids: list[str]) -> None:
         for own_id in own_ids:
             self._relayed.pop(own_id, None)
-            self._turn._whole.pop(own_id, None)
+            self._attempt.whole_artifacts.pop(own_id, None)
         if own_ids:
-            self._turn._claim.progress(None, {WITHDRAWN_ARTIFACTS: own_ids})
+            self._attempt.claim.progress(None, {WITHDRAWN_ARTIFACTS: own_ids})

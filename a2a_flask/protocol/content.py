@@ -7,13 +7,16 @@ from typing import Any, Final, TypeAlias, TypeVar
 from . import jsontext
 from .codec import dump, load
 from .errors import InvalidParamsError
-from .messages import Artifact, Message, Part
+from .messages import Artifact, Message, Part, Role
+from .states import TaskState
 
 #: ``str`` is text, ``bytes`` a file, parts stay as they are, and any other dict or list is data.
 Content: TypeAlias = str | bytes | Part | dict[str, Any] | list[Any]
 
 T = TypeVar("T")
 _Holder = TypeVar("_Holder", Message, Artifact)
+# Asking an enum for an attribute that it lacks is slow.
+_IMMUTABLE: Final = frozenset({str, type(None), bool, int, bytes, Role, TaskState})
 _CONTENT_TYPES: Final = "a str, bytes, a dict, a list, a Part or a list of Parts"
 
 
@@ -42,6 +45,9 @@ def checked(holder: _Holder) -> _Holder:
 
 
 def _checked_part(part: Part) -> Part:
+    # Most parts are plain text, which the wire cannot change.
+    if type(part.text) is str and part.text.isascii() and part == (plain := Part(text=part.text)):
+        return plain
     if part.raw is None:
         return round_trip(part)
     if not isinstance(part.raw, (bytes, bytearray, memoryview)):
@@ -67,6 +73,8 @@ def clone(value: T) -> T:
     """A deep copy of a protocol value, at a fraction of ``copy.deepcopy``'s cost."""
     kind: Any = type(value)
     copy: Any = value
+    if kind in _IMMUTABLE:
+        return value
     if kind is list:
         copy = [clone(item) for item in copy]
     elif kind is dict:

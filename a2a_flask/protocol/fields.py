@@ -4,6 +4,7 @@ import re
 from binascii import a2b_base64, b2a_base64
 from datetime import UTC, datetime
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, Final
 
 from marshmallow import ValidationError, fields
@@ -79,8 +80,13 @@ class Timestamp(Scalar):
         raise ValidationError("must be a time with its zone, such as 2026-01-31T09:30:00Z")
 
     def write(self, value: datetime) -> str:
-        precision = "microseconds" if value.microsecond % 1000 else "milliseconds"
-        return value.astimezone(UTC).isoformat(timespec=precision)[:-6] + "Z"
+        return _rfc_3339(value.astimezone(UTC))
+
+
+@lru_cache(maxsize=64)  # a task's events, and its neighbours', often share a millisecond
+def _rfc_3339(value: datetime) -> str:
+    precision = "microseconds" if value.microsecond % 1000 else "milliseconds"
+    return value.isoformat(timespec=precision)[:-6] + "Z"
 
 
 class Enumeration(Scalar):

@@ -1,10 +1,11 @@
 """JSON text: strict on the way in, and sparing with memory on the way out."""
 
+import io
 import json
 import math
 import secrets
 from binascii import b2a_base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from .errors import InvalidRequestError, JSONParseError
@@ -66,35 +67,70 @@ def _check_text(text: str) -> None:
         raise ValueError("a string holds half of a surrogate pair") from None
 
 
-def encode(value: object, *, sort_keys: bool = False) -> bytes:
-    """One line of UTF-8 JSON. ``bytes`` in the value are written as base64."""
-    return b"".join(encode_in_pieces(value, sort_keys=sort_keys))
+class _LargeFileError(Exception):
+    """The value holds a file that is too large to encode in one piece."""
 
 
-def encode_in_pieces(value: object, *, sort_keys: bool = False) -> Iterator[bytes]:
-    """The same text as ``encode``, never holding the whole base64 of a large file."""
-    files: list[bytes] = []
+def _small_file(raw: object) -> str:
+    if not isinstance(raw, bytes):
+        raise TypeError(f"JSON cannot hold a {type(raw).__name__}")
+    if len(raw) > _BASE64_SLICE:
+        raise _LargeFileError
+    return b2a_base64(raw, newline=False).decode()
 
-    def set_aside(raw: object) -> str:
-        if not isinstance(raw, bytes):
-            raise TypeError(f"JSON cannot hold a {type(raw).__name__}")
-        if len(raw) <= _BASE64_SLICE:
-            return b2a_base64(raw, newline=False).decode()
-        files.append(raw)
-        return _FILE_MARKER
 
-    text = json.JSONEncoder(
+def _encoder(sort_keys: bool, default: Callable[[Any], str]) -> json.JSONEncoder:
+    return json.JSONEncoder(
         ensure_ascii=False,
         allow_nan=False,
         check_circular=False,
         separators=(",", ":"),
         sort_keys=sort_keys,
-        default=set_aside,
-    ).encode(value)
+        default=default,
+    )
+
+
+# Making an encoder costs as much as encoding a small event.
+_ENCODERS: Final = {sort_keys: _encoder(sort_keys, _small_file) for sort_keys in (False, True)}
+
+
+def _one_line(text: str) -> str:
     if not text.isascii():
         for line_break, escape in _LINE_BREAKS.items():
             text = text.replace(line_break, escape)
-    first, *rest = text.split(_FILE_MARKER) if files else (text,)
+    return text
+
+
+def encode(value: object, *, sort_keys: bool = False) -> bytes:
+    """One line of UTF-8 JSON. ``bytes`` in the value are written as base64."""
+    try:
+        return _one_line(_ENCODERS[sort_keys].encode(value)).encode()
+    except _LargeFileError:
+        # Joining the pieces would hold the text twice.
+        buffer = io.BytesIO()
+        buffer.writelines(_pieces(value, sort_keys))
+        return buffer.getvalue()
+
+
+def encode_in_pieces(value: object, *, sort_keys: bool = False) -> Iterator[bytes]:
+    """The same text as ``encode``, never holding the whole base64 of a large file."""
+    try:
+        return iter([_one_line(_ENCODERS[sort_keys].encode(value)).encode()])
+    except _LargeFileError:
+        return _pieces(value, sort_keys)
+
+
+def _pieces(value: object, sort_keys: bool) -> Iterator[bytes]:
+    files: list[bytes] = []
+
+    def set_aside(raw: Any) -> str:
+        try:
+            return _small_file(raw)
+        except _LargeFileError:
+            files.append(raw)
+            return _FILE_MARKER
+
+    first, *rest = _one_line(_encoder(sort_keys, set_aside).encode(value)).split(_FILE_MARKER)
     yield first.encode()
     for raw, following in zip(files, rest, strict=True):
         for start in range(0, len(raw), _BASE64_SLICE):

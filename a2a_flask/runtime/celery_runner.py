@@ -12,8 +12,8 @@ from ..protocol.errors import TaskNotFoundError, UnavailableError
 from ..store.base import StoreError
 from ..store.records import Change, Phase, TaskRow
 from . import log
+from .attempt import Attempt
 from .runner import Runner
-from .turn import Turn
 from .turns import DueTurn, NoRoomError
 
 if TYPE_CHECKING:
@@ -31,21 +31,21 @@ def run_waiting_turn(runtime: "Runtime", task_id: str) -> None:
         row = runtime.store.task(task_id)
         if row is None or row.phase is not Phase.WAITING or row.scope.agent not in runtime.handlers:
             return
-        turn = runtime.turns.claim(runtime.turns.load(row))
+        attempt = runtime.turns.claim(runtime.turns.load(row))
     except (StoreError, NoRoomError, TaskNotFoundError) as error:
         logger.warning("Task %s: left for the next wake-up: %r", task_id, error)
         return
-    if turn:
-        _run_aside(runtime, turn)
+    if attempt:
+        _run_aside(runtime, attempt)
 
 
-def _run_aside(runtime: "Runtime", turn: Turn) -> None:
+def _run_aside(runtime: "Runtime", attempt: Attempt) -> None:
     """Celery stops a process by raising in this thread, which is no error of the handler's."""
     ended = threading.Event()
 
     def run() -> None:
         try:
-            runtime.turns.run(turn)
+            runtime.turns.run(attempt)
         finally:
             ended.set()
 
@@ -53,7 +53,7 @@ def _run_aside(runtime: "Runtime", turn: Turn) -> None:
         spawn(run, "turn")
         ended.wait()
     except BaseException:
-        runtime.turns.release([turn._claim])
+        runtime.turns.release([attempt.claim])
         raise
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..protocol.errors import A2AError
 from ..protocol.messages import Artifact
+from .attempt import Attempt
 from .claim import TurnCanceled
 from .outcomes import Completed, Failed, Outcome
 from .turn import Turn
@@ -27,14 +28,15 @@ class Handler:
     retries: int = 0
     queue: str | None = None
 
-    def run(self, turn: Turn) -> Outcome:
+    def run(self, attempt: Attempt) -> Outcome:
         """Write the function's content to the task, and return how the turn ends."""
+        turn = Turn(attempt)
         result = self.function(turn)
         if isinstance(result, Iterator):
             result = _stream(result, turn)
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             raise TypeError(ASYNC_ADVICE)
-        turn._close_artifacts()
+        attempt.close_artifacts()
         if isinstance(result, Outcome):
             return result
         if result is not None:

@@ -46,7 +46,6 @@ class Incoming:
         self.accepted_output_modes = envelope.accepted_output_modes
         self._store = store
         self._scope = scope
-        self._envelope = envelope
 
     @property
     def text(self) -> str:

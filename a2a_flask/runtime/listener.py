@@ -53,6 +53,7 @@ class Listener:
             self._woken.clear()
             if self._channel.head.seq > self.cursor:
                 return self._advance()
+            self._channel.drop_large_tail(self.cursor)
             idle = not self._for_send and runtime.draining and not runtime.turns.runs(self.task_id)
             if idle or runtime.closing or self._closed:
                 raise MovedOnError(self.task_id, shutdown=True)

@@ -65,11 +65,11 @@ class LocalRunner(Runner):
         # Behind a backlog, a new turn waits too, or the old ones would starve.
         if not self._backlogged and not self._runtime.draining:
             try:
-                turn = turns.claim(due)
+                attempt = turns.claim(due)
             except NoRoomError:
                 pass
             else:
-                return partial(spawn, partial(turns.run, turn), "turn") if turn else None
+                return partial(spawn, partial(turns.run, attempt), "turn") if attempt else None
         if not self._queue(due):
             return None
         self._backlogged = True
@@ -111,12 +111,12 @@ class LocalRunner(Runner):
     def _take_up(self, row: TaskRow) -> None:
         turns = self._runtime.turns
         try:
-            turn = turns.claim(turns.load(row))
+            attempt = turns.claim(turns.load(row))
         except (StoreError, NoRoomError, TaskNotFoundError):
             return  # still waiting, or gone
         finally:
             self._taking_up.discard(row.id)
-        if turn:
-            turns.run(turn)
+        if attempt:
+            turns.run(attempt)
         else:
             self.turn_ended()

@@ -52,8 +52,8 @@ class Runtime:
 
         lease = settings.lease_seconds
         self.store = open_store(settings.database_url, lease, migrate=settings.auto_migrate)
-        self.watcher = Watcher(self.store)
         self.writer = Writer(self.store, self._committed)
+        self.watcher = Watcher(self.store, self.writer.is_committing)
         self.leases = Leases(self.store, lease)
         self.turns = Turns(self)
         self.runner: Runner = (CeleryRunner if settings.runner == "celery" else LocalRunner)(self)

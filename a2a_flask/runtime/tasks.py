@@ -18,9 +18,9 @@ from ..protocol.messages import Event, Message, Task, TaskStatus, new_id
 from ..protocol.states import TaskState
 from ..store.records import Change, Entry, Head, Phase, Receipt, Scope, TaskRow
 from . import log, signals
+from .attempt import ENVELOPE_NOTE
 from .incoming import Envelope
 from .listener import Listener
-from .turn import ENVELOPE_NOTE
 from .turns import DueTurn
 from .webhooks.configs import Receiver
 

@@ -19,11 +19,10 @@ from ..protocol.states import TaskState
 from ..store.base import StoreError
 from ..store.records import Change, Phase, TaskRow
 from . import log, signals
+from .attempt import ENVELOPE_NOTE, SAVED_NOTE, Attempt, Saved
 from .claim import Claim, TurnCanceled
 from .handler import failure
 from .incoming import Envelope
-from .outcomes import Outcome
-from .turn import ENVELOPE_NOTE, SAVED_NOTE, Saved, Turn
 from .writer import Write
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ class Turns:
             Change(row, row.fence, row.seq), log.read_task(store, row), store.notes(row.id)
         )
 
-    def claim(self, due: DueTurn) -> Turn | None:
+    def claim(self, due: DueTurn) -> Attempt | None:
         """Commit the change together with the turn's start. None if another process was first."""
         runtime, waiting = self._runtime, due.change.row
         runtime.leases.ensure()
@@ -105,11 +104,11 @@ class Turns:
         note = due.notes.get(ENVELOPE_NOTE)
         envelope = Envelope(**json.loads(note)) if note else Envelope()
         task = fold(due.task, [log.event_in(started)]) or due.task
-        return Turn(runtime.store, claim, task, envelope, saved)
+        return Attempt(runtime.store, claim, task, envelope, saved)
 
-    def run(self, turn: Turn) -> None:
+    def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""
-        claim, app = turn._claim, self._runtime.app
+        claim, app = attempt.claim, self._runtime.app
         row = claim.row
         attributes: dict[str, str | int] = {
             "a2a.agent": row.scope.agent,
@@ -117,18 +116,18 @@ class Turns:
             "a2a.attempt": row.attempt,
         }
         try:
-            with tracing.span("a2a.turn", "CONSUMER", turn._envelope.trace, attributes):
+            with tracing.span("a2a.turn", "CONSUMER", attempt.envelope.trace, attributes):
                 signals.announce(signals.turn_started, app, row)
                 try:
                     claim.begin()
                     with app.app_context():
-                        outcome = self._runtime.handlers[row.scope.agent].run(turn)
-                    write = self._finish(turn, outcome)
+                        outcome = self._runtime.handlers[row.scope.agent].run(attempt)
+                    write = attempt.finish(outcome)
                 except BaseException as error:
-                    if isinstance(error, TurnCanceled) and turn.canceled:
+                    if isinstance(error, TurnCanceled) and claim.stopped.is_set():
                         return
                     tracing.mark_failed(error)
-                    write = self._finish(turn, failure(error, row.id))
+                    write = attempt.finish(failure(error, row.id))
                 tracing.annotate({"a2a.task.state": str(claim.row.state)})
                 self._see_through(claim, write)
         except TurnCanceled:
@@ -190,13 +189,6 @@ class Turns:
 
     def _last_writes_pending(self) -> bool:
         return any(claim.row.phase is not Phase.RUNNING for claim in list(self.claims.values()))
-
-    def _finish(self, turn: Turn, outcome: Outcome) -> Write:
-        row, message = turn._claim.row, None
-        if outcome.message is not None:
-            message = log.agent_message(outcome.message, row.context_id, row.id)
-        notes = turn._notes() if outcome.state.paused else {}
-        return turn._claim.finish(outcome.state, message, notes)
 
     def _see_through(self, claim: Claim, last_write: Write) -> None:
         last_write.done.wait()

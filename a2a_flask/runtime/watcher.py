@@ -31,14 +31,20 @@ class Channel:
         self.reading = threading.Lock()
 
     def keep(self, entries: list[Entry]) -> None:
-        small = sum([len(entry.body) for entry in entries]) <= _TAIL_BYTES
-        if small and entries and (not self.tail or entries[-1].seq > self.tail[-1].seq):
+        if entries and (not self.tail or entries[-1].seq > self.tail[-1].seq):
             self.tail = entries
+
+    def drop_large_tail(self, read_up_to: int) -> None:
+        """A large file is kept just long enough to spare a listener reading it back."""
+        tail = self.tail
+        if tail and tail[-1].seq <= read_up_to and sum(len(e.body) for e in tail) > _TAIL_BYTES:
+            self.tail = []
 
 
 class Watcher:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, being_written: Callable[[str], bool]) -> None:
         self._store = store
+        self._being_written = being_written
         self._lock = threading.Lock()
         self._channels: dict[str, Channel] = {}
         self._feed: Feed | None = None
@@ -126,7 +132,8 @@ class Watcher:
             busy = now - self._last_news < _BUSY_SECONDS
             news = self._feed.poll(_BUSY_PAUSE if busy else _QUIET_PAUSE)
         for task_id, head in news.items():
-            if self.publish(task_id, head, []):
+            # The store can show our own commit before the writer gets to publish its entries.
+            if not self._being_written(head.fence) and self.publish(task_id, head, []):
                 self._last_news = now
 
     def _close_feed(self) -> None:

@@ -58,6 +58,7 @@ class Writer:
         self._retries: deque[Write] = deque()
         #: Each turn's write in the second lane, and since when. The task's later ones wait.
         self._stuck: dict[str, tuple[Write, float]] = {}
+        self._committing: set[str] = set()
         self._main_lane = Loop("writer", self._commit_queue, 60)
         self._retry_lane = Loop("retries", self._commit_retries, 60)
         self.loops = [self._main_lane, self._retry_lane]
@@ -84,6 +85,9 @@ class Writer:
             write.size += _size(entries, notes)
             return True
 
+    def is_committing(self, fence: str) -> bool:
+        return fence in self._committing
+
     def is_stuck(self, task_id: str) -> bool:
         return self._long_stuck(task_id) is not None
 
@@ -98,14 +102,16 @@ class Writer:
 
     def _commit_queue(self) -> None:
         while group := self._take_group():
+            self._committing = {write.change.row.fence for write in group}
             try:
                 heads = self._store.commit([write.change for write in group])
             except Exception:
                 # The second lane finds out whose fault it was, and reports it.
                 self._retry_singly(group)
-                continue
-            for write, head in zip(group, heads, strict=True):
-                self._settle(write, head)
+            else:
+                for write, head in zip(group, heads, strict=True):
+                    self._settle(write, head)
+            self._committing = set()
             # Those just woken get to add to the next group.
             time.sleep(0)
 
