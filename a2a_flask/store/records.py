@@ -74,9 +74,14 @@ class TaskRow(NamedTuple):
     due: int = 0
 
     @property
+    def is_listed(self) -> bool:
+        """A direct message is in nobody's list."""
+        return self.phase is not Phase.ANSWERED
+
+    @property
     def listed_under(self) -> tuple[str, str]:
-        """The keys of its caller and its context. A direct message is in nobody's list."""
-        if self.phase is Phase.ANSWERED:
+        """The keys of its caller and its context."""
+        if not self.is_listed:
             return "", ""
         return self.scope.key, self.scope.key_for("context", self.context_id)
 

@@ -103,6 +103,10 @@ def _copy_in_sql(url, population, template, slots):
             if batch % 20 == 19:
                 cursor.execute("COMMIT")
                 cursor.execute("BEGIN")
+        cursor.execute(
+            f"INSERT INTO a2a_tallies SELECT scope_key, 0, COUNT(*) * {population.batches} "
+            "FROM bench_slots GROUP BY scope_key"
+        )
         cursor.execute("COMMIT")
         cursor.execute(_ANALYZE.get(dialect, "PRAGMA wal_checkpoint(TRUNCATE)"))
 

@@ -71,11 +71,11 @@ def million(kind, rig):
         large, small = ([times[index] for times in side] for side in walked)
         yield compare(f"ListTasks, {which} page, {stored}", "ms", large, beside, small, ("≤", 2))
 
-    # Redis reads a count off its index. SQL must visit every entry that it counts.
+    # A second million in Redis would take as much memory again.
     if kind != "redis":
         stores = [FilledStore(rig, kind, Population(count, callers=1)) for count in counts]
         walked = take_turns(sizes.rounds, *(partial(store.pages, 2) for store in stores))
         for which, index in (("first", 0), ("second", 1)):
             large, small = ([times[index] for times in side] for side in walked)
             work = f"ListTasks, {which} page, one caller owns {stored}"
-            yield compare(work, "ms", large, beside, small)
+            yield compare(work, "ms", large, beside, small, ("≤", 2))

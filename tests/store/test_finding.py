@@ -1,11 +1,13 @@
 """The contract for finding and listing tasks, on every store."""
 
+from functools import partial
+
 import pytest
 
 from a2a_flask import TaskState
 from a2a_flask.store.base import PAGE
 from a2a_flask.store.records import Phase, Position, Scope, Search
-from tests.store.samples import ALICE, append, create, creation, new_row, status, webhook_for
+from tests.store.samples import ALICE, append, create, creation, new_row, race, status, webhook_for
 
 #: Texts that some collation, character set, key separator or index length takes for each other.
 LOOKALIKES = [
@@ -113,3 +115,13 @@ def test_a_phase_is_walked_in_either_order_across_pages(store):
     rows = newest_first(create_all(store, [new_row(updated=n % 3) for n in range(2 * PAGE + 1)]))
     assert list(store.each_in_phase("agent", Phase.WAITING, newest_first=True)) == rows
     assert list(store.each_in_phase("agent", Phase.WAITING)) == rows[::-1]
+
+
+def test_a_callers_count_stays_exact_when_writers_race_to_create_and_delete(store):
+    rows = [new_row() for _ in range(12)]
+    answered = create(store, phase=Phase.ANSWERED)
+    race(*(partial(store.commit, [creation(row)]) for row in rows + rows))
+    assert store.count(Search(ALICE)) == 12
+    doomed = [row.id for row in (*rows[:5], answered)]
+    race(*[partial(store.delete, doomed)] * 3)
+    assert store.count(Search(ALICE)) == 7

@@ -1,6 +1,7 @@
 """A group of changes as the statements of one transaction."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
@@ -8,12 +9,13 @@ from ..base import PAGE, PAGE_BYTES
 from ..records import Change, Webhook, digest
 from . import statements as sql
 from .pool import Connection
+from .tallies import Tallies
 
 #: Bodies are cut into rows of this size, which bounds both a page and a packet to MySQL.
 PIECE_BYTES: Final = PAGE_BYTES // PAGE
 
 
-def apply(connection: Connection, changes: Sequence[Change]) -> list[int | None]:
+def apply(connection: Connection, changes: Sequence[Change], tallies: Tallies) -> list[int | None]:
     heads: dict[str, int | None] = {}
     # One locking order for all processes, so that two groups cannot deadlock.
     for change in sorted(changes, key=lambda change: change.row.id):
@@ -23,6 +25,8 @@ def apply(connection: Connection, changes: Sequence[Change]) -> list[int | None]
         _apply_to_belongings(connection, change)
     if any(change.entries for change, _ in applied):
         connection.insert_all(sql.insert_event, _event_rows(applied))
+    created = (change.row for change, _ in applied if change.expect is None)
+    tallies.add(connection, Counter(row.scope.key for row in created if row.is_listed))
     grown = {
         change.row.id: (head, change.row.fence)
         for change, head in applied

@@ -101,6 +101,7 @@ def _first_tables(database: Any, dialect: Dialect) -> None:
         failures=small(),
         config=blob(),
     )
+    table("tallies", ("scope_key", "shard"), {}, scope_key=key(), shard=small(), tasks=big())
     table("workers", ("id",), {}, id=key(), expires=big(), suspect=small())
     _create(database, dialect, "a2a_changes", {"id": peewee.BigAutoField(), "heads": blob()})
 

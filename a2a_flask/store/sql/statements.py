@@ -23,6 +23,7 @@ notes: Any = Table("a2a_notes", ("task_id", "name", "piece", "body"))
 receipts: Any = Table("a2a_receipts", _RECEIPT_COLUMNS)
 webhooks: Any = Table("a2a_webhooks", _WEBHOOK_COLUMNS)
 workers: Any = Table("a2a_workers", ("id", "expires", "suspect"))
+tallies: Any = Table("a2a_tallies", ("scope_key", "shard", "tasks"))
 changes: Any = Table("a2a_changes", ("id", "heads"))
 
 BELONGINGS: Final = ("events", "notes", "receipts", "webhooks")
@@ -76,8 +77,26 @@ def update_task(exact: bool) -> Any:
     return tasks.update({**_assign(tasks, _MUTABLE), **grown}).where(condition)
 
 
-def lock_task() -> Any:
-    return tasks.update({tasks.seq: tasks.seq}).where(tasks.id == _slot("id"))
+def lock_tasks(size: int) -> Any:
+    return tasks.update({tasks.seq: tasks.seq}).where(_any_of(tasks.id, size))
+
+
+def select_scope_keys(size: int) -> Any:
+    return tasks.select(tasks.scope_key).where(_any_of(tasks.id, size))
+
+
+def insert_tally() -> Any:
+    row = {tallies.scope_key: _slot("key"), tallies.shard: _slot("shard"), tallies.tasks: 0}
+    return tallies.insert(row).on_conflict_ignore()
+
+
+def add_to_tally() -> Any:
+    ours = (tallies.scope_key == _slot("key")) & (tallies.shard == _slot("shard"))
+    return tallies.update({tallies.tasks: tallies.tasks + _slot("added")}).where(ours)
+
+
+def sum_tallies() -> Any:
+    return tallies.select(fn.SUM(tallies.tasks)).where(tallies.scope_key == _slot("key"))
 
 
 def select_task(scoped: bool) -> Any:

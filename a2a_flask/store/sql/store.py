@@ -1,11 +1,12 @@
 """The store's operations in SQL."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Final, TypeVar
 
 from ...protocol.states import TaskState
 from ..address import Address
-from ..base import PAGE, Feed, FormatError, Store
+from ..base import PAGE, Feed, FormatError, Store, StoreError
 from ..records import (
     NEVER,
     Change,
@@ -26,6 +27,7 @@ from . import statements as sql
 from .dialects import DIALECTS
 from .feed import SqlFeed
 from .pool import Builder, Connection, Pool, Values
+from .tallies import Tallies
 
 T = TypeVar("T")
 
@@ -39,6 +41,7 @@ class SqlStore(Store):
         self._writers = Pool(dialect, dialect.writers)
         self._readers = Pool(dialect, dialect.readers) if dialect.readers else self._writers
         self._may_migrate = migrate or address.kind == "memory"
+        self._tallies = Tallies()
         self._checked = False
         self._old_news = self._forgotten_news = 0
 
@@ -53,14 +56,25 @@ class SqlStore(Store):
         self._dialect.close()
 
     def commit(self, changes: Sequence[Change]) -> list[int | None]:
-        return self._transact(lambda c: commit.apply(c, changes), repeatable=False)
+        try:
+            return self._transact(
+                lambda c: commit.apply(c, changes, self._tallies), repeatable=False
+            )
+        except StoreError:
+            self._tallies.move()
+            raise
 
     def delete(self, task_ids: Collection[str]) -> None:
         def work(connection: Connection) -> None:
             values, size = sql.listed(task_ids)
+            # Locked first, or two processes that delete one task would both count it.
+            connection.run(sql.lock_tasks, values, size)
+            removed: Counter[str] = Counter()
+            removed.subtract(key for (key,) in connection.rows(sql.select_scope_keys, values, size))
             connection.run(sql.delete_tasks, values, size)
             for table in sql.BELONGINGS:
                 connection.run(sql.delete_belongings, values, table, size)
+            self._tallies.add(connection, removed)
 
         if task_ids:
             self._transact(work)
@@ -115,7 +129,9 @@ class SqlStore(Store):
 
     def count(self, search: Search) -> int:
         values, filters = _filters(search)
-        return int(self._rows(sql.count_tasks, values, *filters)[0][0])
+        if any(filters):
+            return int(self._rows(sql.count_tasks, values, *filters)[0][0])
+        return int(self._rows(sql.sum_tallies, values)[0][0] or 0)
 
     def in_phase(
         self,
@@ -174,7 +190,7 @@ class SqlStore(Store):
 
     def put_webhook(self, webhook: Webhook) -> None:
         def work(connection: Connection) -> None:
-            if connection.run(sql.lock_task, {"id": webhook.task_id}).rowcount:
+            if connection.run(sql.lock_tasks, *sql.listed([webhook.task_id])).rowcount:
                 commit.put_webhook(connection, webhook)
 
         self._transact(work)
@@ -185,7 +201,7 @@ class SqlStore(Store):
             # The lock waits out a commit under way, which found this webhook not yet idle.
             if (
                 webhook.due is None
-                and connection.run(sql.lock_task, {"id": webhook.task_id}).rowcount
+                and connection.run(sql.lock_tasks, *sql.listed([webhook.task_id])).rowcount
             ):
                 ((_, head, _),) = connection.rows(sql.select_heads, *sql.listed([webhook.task_id]))
                 if head > webhook.delivered:

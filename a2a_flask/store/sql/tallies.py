@@ -1,0 +1,29 @@
+"""How many tasks each caller has, so that a listing need not count them."""
+
+import random
+from collections import Counter
+from typing import Final
+
+from . import statements as sql
+from .pool import Connection
+
+_SHARDS: Final = 64
+
+
+class Tallies:
+    """A caller's count is spread over rows, so that processes seldom wait for each other's lock."""
+
+    def __init__(self) -> None:
+        self.move()
+
+    def move(self) -> None:
+        """After a failure: the cause may be a frozen process's lock on our rows."""
+        # Not the shared generator, which an app may have seeded alike in every worker.
+        self._shard = random.SystemRandom().randrange(_SHARDS)
+
+    def add(self, connection: Connection, added: Counter[str]) -> None:
+        for key in sorted(filter(None, added)):
+            values = {"key": key, "shard": self._shard, "added": added[key]}
+            if not connection.run(sql.add_to_tally, values).rowcount:
+                connection.run(sql.insert_tally, values)
+                connection.run(sql.add_to_tally, values)
