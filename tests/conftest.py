@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,11 @@ from a2a_flask.testing import shutdown
 from tests.support.databases import ALL_KINDS, SHARED_KINDS, fresh_database
 from tests.support.scripted import scripted_agent
 from tests.support.servers import Gunicorn, serving
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and every process that a test starts would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
