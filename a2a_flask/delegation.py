@@ -39,7 +39,8 @@ def delegate(
     answer to it. A retried turn finds the other agent's task again, if that agent is one of ours.
 
     :param agent: A client, or several to fall back through, as ``Registry.find`` returns them.
-    :param content: What to send; by default, the parts of the turn's own message.
+    :param content: What to send, as the request or as the answer to its question. By default,
+        the parts of the turn's own message.
     """
     attempt = turn._attempt
     attempt.claim.check()

@@ -11,6 +11,6 @@ def require(extra: str, *modules: str) -> None:
     """Raise ``ImportError``, naming the extra to install, unless the modules are there."""
     if not installed(*modules):
         raise ImportError(
-            f"This needs {' and '.join(modules)}. Install a2a-flask with its '{extra}' extra, "
-            f"as in: pip install '.[{extra}]'"
+            f"This needs {' and '.join(modules)}. Install a2a-flask with its '{extra}' extra: "
+            f"add [{extra}] to the path or name that you gave to pip."
         )

@@ -31,6 +31,9 @@ def connect(
 ) -> Client:
     """A ``Client`` whose requests go straight to the app.
 
+    The app serves its configured store, waiting turns and webhooks included. Give a test's app
+    ``A2A_DATABASE_URL = "memory://"``.
+
     :param agent: Which of the app's agents; by default the one whose card is at the root.
     :param caller: Be this caller, with no credential and without asking ``authenticate``.
     :param options: Keywords for ``Client``, such as a ``token`` to test authentication itself.

@@ -20,7 +20,7 @@ def _enabled() -> bool:
 
 def span(
     name: str,
-    kind: Literal["SERVER", "CLIENT", "CONSUMER"],
+    kind: Literal["SERVER", "CONSUMER"],
     parent: Mapping[str, str],
     attributes: Mapping[str, str | int],
 ) -> AbstractContextManager[None]:

@@ -39,7 +39,7 @@ class Client:
     :param auth: Any requests auth object, instead of a token.
     :param headers: Headers for every request.
     :param session: Your own ``requests.Session``, for proxies or TLS. It is left open.
-    :param timeout: Seconds to connect, and seconds of silence to bear; or one number for both.
+    :param timeout: Seconds to connect, and seconds of silence to bear; or just the latter.
     :param retry_for: For how many seconds a passing failure is tried again. 0 turns that off.
     :param extensions: The URIs of the extensions to ask for.
     :param binding: Use this binding rather than the card's first.
@@ -56,7 +56,7 @@ class Client:
         auth: Any = None,
         headers: Mapping[str, str] | None = None,
         session: requests.Session | None = None,
-        timeout: float | tuple[float, float | None] = (10, 600),
+        timeout: float | tuple[float, float | None] | None = (10, 600),
         retry_for: float = 90,
         extensions: Iterable[str] = (),
         binding: Literal["JSONRPC", "HTTP+JSON", "GRPC"] | None = None,
@@ -78,7 +78,7 @@ class Client:
         self._session = session or new_session()
         http = Http(
             self._session,
-            timeout if isinstance(timeout, tuple) else (min(timeout, 10), timeout),
+            timeout if isinstance(timeout, tuple) else (min(timeout or 10, 10), timeout),
             trust,
         )
         headers = dict(headers or {})

@@ -29,6 +29,9 @@ from .transports import JsonRpc, LegacyJsonRpc, Rest, Source, Transport
 
 T = TypeVar("T")
 
+#: Any other header of a single call may be a credential.
+_HARMLESS_HEADERS = {op.IDEMPOTENCY_HEADER, op.RESUME_HEADER, *tracing.TRACE_HEADERS, "baggage"}
+
 
 @dataclass(frozen=True, repr=False)
 class Options:
@@ -66,6 +69,7 @@ class Connection:
             if known is None or (revalidate and not self.card_is_fresh):
                 self._fetched = self._source.fetch(known)
                 if known and self._fetched.card != known.card:
+                    # Calls under way keep the old transport, whose channel closes with the last.
                     self._link = None
                 return self._fetched.card
             return known.card
@@ -128,7 +132,10 @@ class Connection:
         return typed_events(), source
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
-        version = op.minor_version(self.link.interface.protocol_version) or op.VERSION
+        interface = self.link.interface
+        if extra.keys() - _HARMLESS_HEADERS:
+            self._http.trust.require(self._origin(interface), guarded=True)
+        version = op.minor_version(interface.protocol_version) or op.VERSION
         return {
             **self.options.headers,
             op.VERSION_HEADER: version,

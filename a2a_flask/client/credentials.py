@@ -61,11 +61,11 @@ class Trust:
         self._origins = [Origin.of(url) for url in urls]
         self._guarded = guarded
 
-    def covers(self, origin: Origin) -> bool:
-        return not self._guarded or any(own.admits(origin) for own in self._origins)
+    def covers(self, origin: Origin, *, guarded: bool = False) -> bool:
+        return not (guarded or self._guarded) or any(own.admits(origin) for own in self._origins)
 
-    def require(self, origin: Origin) -> None:
-        if not self.covers(origin):
+    def require(self, origin: Origin, *, guarded: bool = False) -> None:
+        if not self.covers(origin, guarded=guarded):
             raise UntrustedAgentError(
                 f"The agent points to {origin}, which you did not name, and your credentials "
                 f"would go there. If that is right, pass trusted_origins=['{origin}']."

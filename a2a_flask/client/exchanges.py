@@ -1,16 +1,21 @@
 """Sending and following, with whatever the agent lacks made up for."""
 
+import itertools
+import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import TypeVar
 
 from ..protocol import operations as op
 from ..protocol.card import IDEMPOTENCY_EXTENSION
 from ..protocol.content import Content
 from ..protocol.errors import A2AError, DeadlineError, TransportError, UnsupportedOperationError
+from ..protocol.fold import with_history
 from ..protocol.messages import Message, Task
-from ..protocol.requests import GetTaskRequest, SubscribeToTaskRequest
+from ..protocol.requests import GetTaskRequest, SendMessageConfiguration, SubscribeToTaskRequest
 from ..protocol.states import AT_REST, TaskState
 from .connection import Connection
 from .follower import Follower
@@ -29,18 +34,25 @@ def send(
     has_fallback: bool = False,
 ) -> Task | Message:
     request, headers = send_request(content, options, blocking)
+    configuration = request.configuration or SendMessageConfiguration()
+    unblocked = replace(request, configuration=replace(configuration, return_immediately=True))
+    # What cut one long wait may cut the next. A repeat just learns the task, and follows that.
+    requests = itertools.chain([request], itertools.repeat(unblocked))
     response = _at_most_once(
-        connection, lambda: connection.call_once(op.SEND, request, headers), has_fallback
+        connection, lambda: connection.call_once(op.SEND, next(requests), headers), has_fallback
     )
     answer: Task | Message = response.task or response.message
-    # Not every agent blocks when asked to.
-    if blocking and isinstance(answer, Task) and answer.state not in AT_REST:
-        try:
-            return wait(connection, answer.id, None)
-        except A2AError as error:
-            mark_doubtful(error)
-            raise
-    return answer
+    if not (blocking and isinstance(answer, Task) and answer.state not in AT_REST):
+        return answer
+    try:
+        result = wait(connection, answer.id, None)
+    except A2AError as error:
+        mark_doubtful(error)
+        error.metadata["taskId"] = answer.id
+        raise
+    return (
+        with_history(result, configuration.history_length) if isinstance(result, Task) else result
+    )
 
 
 def stream(
@@ -62,21 +74,24 @@ def stream(
     return follower
 
 
-def subscribe(connection: Connection, task_id: str, until: frozenset[TaskState]) -> Follower:
+def subscribe(
+    connection: Connection, task_id: str, until: frozenset[TaskState], timeout: float = math.inf
+) -> Follower:
     if not connection.card().capabilities.streaming:
         return _from_a_read(connection, task_id, until)
     follower, request = Follower(connection, until), SubscribeToTaskRequest(id=task_id)
-    budget = connection.options.retry_for
+    budget = min(connection.options.retry_for, timeout)
     with_retries(lambda: follower.open(op.SUBSCRIBE, request, {}), budget, repeatable=True)
     return follower
 
 
 def wait(connection: Connection, task_id: str, timeout: float | None) -> Task | Message:
+    started = time.monotonic()
     try:
-        follower = subscribe(connection, task_id, AT_REST)
+        follower = subscribe(connection, task_id, AT_REST, math.inf if timeout is None else timeout)
     except UnsupportedOperationError:  # it has ended
         follower = _from_a_read(connection, task_id, AT_REST)
-    timer = threading.Timer(timeout or 0, follower.close)
+    timer = threading.Timer((timeout or 0) - (time.monotonic() - started), follower.close)
     timer.daemon = True
     if timeout is not None and not follower.finished:
         timer.start()

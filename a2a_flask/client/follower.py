@@ -163,6 +163,8 @@ class Follower:
                 meant = self._state in AT_REST and (
                     not outlasts_pause or self._state in self._until
                 )
+                # The task as it was before a reply says nothing of the reply's turn.
+                meant = meant and not (self.before and self._count == 1)
                 self.finished = self.finished or (meant and not self.closed.is_set())
                 error: A2AError = TransportError("The stream was cut, and could not be resumed.")
             except (UnsupportedOperationError, MethodNotFoundError):

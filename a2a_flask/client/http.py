@@ -61,7 +61,7 @@ class Http:
             raise ValueError("A header's name or value is not valid.") from None
         except _NEVER_SENT:
             raise TransportError(
-                "The agent's address is not valid.", maybe_delivered=False
+                "The agent's address is not valid.", maybe_delivered=False, permanent=True
             ) from None
 
     def send(self, request: requests.PreparedRequest, read_timeout: float | None = None) -> "Reply":
@@ -85,7 +85,7 @@ class Http:
             raise _translated(error, origin) from None
         except ValueError:
             problem = f"A header or redirect of the exchange with {origin} is not valid."
-            raise TransportError(problem) from None
+            raise TransportError(problem, permanent=True) from None
         return Reply(response, origin)
 
 
@@ -136,7 +136,7 @@ class Reply:
         """What the status alone says."""
         text = f"{self.origin} answered HTTP {self.status}"
         if 300 <= self.status < 400:
-            return TransportError(f"{text}, a redirect, which is not followed.")
+            return TransportError(f"{text}, a redirect, which is not followed.", permanent=True)
         if self.status in (408, 502, 504):
             return TransportError(f"{text}.")
         usual = errors.InvalidRequestError if 400 <= self.status < 500 else errors.InternalError
@@ -190,7 +190,9 @@ def _translated(error: BaseException, origin: Origin) -> TransportError:
     why = root.strerror if isinstance(root, OSError) and root.strerror else type(root).__name__
     unverified = type(root).__name__ == "SSLCertVerificationError"
     if unverified or any(isinstance(cause, _NEVER_SENT) for cause in causes):
-        return TransportError(f"Cannot reach {origin}: {why}", maybe_delivered=False)
+        return TransportError(
+            f"Cannot reach {origin}: {why}", maybe_delivered=False, permanent=unverified
+        )
     if any(isinstance(cause, urllib3.exceptions.ReadTimeoutError) for cause in causes):
         return DeadlineError(f"{origin} was silent for longer than the read timeout.")
     return TransportError(f"The connection to {origin} broke: {why}")

@@ -26,6 +26,8 @@ T = TypeVar("T")
 _DOWN_SECONDS: Final = 30
 #: A slow card goes on loading, and its agent is found next time.
 _CARD_SECONDS: Final = 10
+#: A script may exit as soon as it has its answers, so late tasks are canceled before that.
+_CANCEL_SECONDS: Final = 0.5
 
 
 @dataclass(frozen=True)
@@ -119,17 +121,19 @@ class Registry:
         Cards are fetched again once their caching headers say so.
         """
         agents, down = list(self), self.down
-        stale = [a for a in agents if a not in down and not a._connection.card_is_fresh]
-        _each_at_once(stale, self._refresh, _CARD_SECONDS)
-        found = [
-            agent
-            for agent in agents
-            if (card := agent._connection.known_card)
-            and any(
+
+        def matches(agent: Client) -> bool:
+            card = agent._connection.known_card
+            return card is not None and any(
                 _fits(card, each, skill, tag, input_mode, output_mode) for each in _skills(card)
             )
-        ]
-        return sorted(found, key=self.down.__contains__)
+
+        stale = [agent for agent in agents if not agent._connection.card_is_fresh]
+        _each_at_once([a for a in stale if a not in down], self._refresh, _CARD_SECONDS)
+        # Those that were down may be back, and are worth the wait only if nobody else fits.
+        if not any(map(matches, agents)):
+            _each_at_once([a for a in stale if a in down], self._refresh, _CARD_SECONDS)
+        return sorted(filter(matches, agents), key=self.down.__contains__)
 
     def send(
         self,
@@ -174,7 +178,8 @@ class Registry:
     ) -> list[Answer]:
         """Send to every matching agent at once, and return an answer for each within ``timeout``.
 
-        A task that is not done by then is canceled, and its answer holds a ``DeadlineError``.
+        A task that is not done by then is canceled, which gets half a second more, and its answer
+        holds a ``DeadlineError``.
         """
         deadline = time.monotonic() + timeout
         matching: list[Client] = []
@@ -192,7 +197,7 @@ class Registry:
             except A2AError as error:
                 answers[agent] = Answer(agent, error=error)
 
-        _each_at_once(agents, ask, deadline - time.monotonic())
+        _each_at_once(agents, ask, deadline + _CANCEL_SECONDS - time.monotonic())
         late = DeadlineError(f"The agent gave no result within {timeout:g} seconds.")
         return [answers.get(agent) or Answer(agent, error=late) for agent in agents]
 
@@ -215,6 +220,7 @@ class Registry:
     def _refresh(self, agent: Client) -> None:
         try:
             agent._connection.card(revalidate=True)
+            self._failures.pop(agent, None)
         except A2AError as error:
             self._failures[agent] = (time.monotonic(), error)
 

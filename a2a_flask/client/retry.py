@@ -17,8 +17,9 @@ _MAX_PAUSE: Final = 5
 
 def is_passing(error: A2AError) -> bool:
     """Whether the same call may well succeed later. A timeout is the caller's own limit."""
-    passing = (TransportError, errors.UnavailableError, errors.RateLimitedError)
-    return isinstance(error, passing) and not isinstance(error, DeadlineError)
+    if isinstance(error, TransportError):
+        return not (error.permanent or isinstance(error, DeadlineError))
+    return isinstance(error, errors.UnavailableError | errors.RateLimitedError)
 
 
 def may_have_run(error: A2AError) -> bool:

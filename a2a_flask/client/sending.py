@@ -53,6 +53,8 @@ def send_request(
         message=message, configuration=configuration, metadata=options.get("metadata")
     )
     key = options.get("idempotency_key") or new_id()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("An idempotency key must be printable ASCII.")
     return request, {**options.get("headers", {}), op.IDEMPOTENCY_HEADER: key}
 
 

@@ -31,7 +31,7 @@ class A2AError(Exception):
         metadata: Mapping[str, str] | None = None,
         retry_after: float | None = None,
     ) -> None:
-        self.message = message or self.summary
+        self.message = str(message or self.summary)
         self.metadata = dict(metadata or {})
         self.retry_after = retry_after
         super().__init__(self.message)
@@ -202,9 +202,13 @@ class TransportError(A2AError):
 
     public = False
 
-    def __init__(self, message: str, *, maybe_delivered: bool = True) -> None:
+    def __init__(
+        self, message: str, *, maybe_delivered: bool = True, permanent: bool = False
+    ) -> None:
         super().__init__(message)
         self.maybe_delivered = maybe_delivered
+        #: Trying again will not help, as with a certificate that does not verify.
+        self.permanent = permanent
 
 
 class DeadlineError(TransportError):

@@ -57,6 +57,12 @@ def fold(task: Task | None, events: Iterable[Event]) -> Task | None:
     )
 
 
+def with_history(task: Task, length: int | None) -> Task:
+    return (
+        task if length is None else replace(task, history=task.history[-length:] if length else [])
+    )
+
+
 def withdrawn_artifacts(event: TaskStatusUpdateEvent) -> list[str]:
     ids = event.metadata.get(WITHDRAWN_ARTIFACTS) if event.metadata else None
     return [str(artifact_id) for artifact_id in ids] if isinstance(ids, list) else []

@@ -9,9 +9,12 @@ from enum import Enum, IntEnum
 from typing import Any, Final, Literal, TypeAlias
 
 from .presence import ALWAYS, ONE_OF, REQUIRED
-from .states import TaskState
+from .states import PAUSED, TaskState
 
 MAX_PARTS: Final = 1000
+
+#: The states in which the status message matters more than a partial result.
+_STATUS_SPEAKS: Final = PAUSED | {TaskState.FAILED, TaskState.REJECTED}
 
 Metadata: TypeAlias = dict[str, Any]
 
@@ -143,9 +146,9 @@ class Task:
 
     @property
     def text(self) -> str:
-        """The agent's question if it is paused; else the artifacts' text, or the status's."""
+        """The agent's question, or why it failed or declined; else the artifacts' text."""
         said = self.status.message.text if self.status.message else ""
-        if said and self.state.paused:
+        if said and self.state in _STATUS_SPEAKS:
             return said
         return "\n".join(filter(None, (artifact.text for artifact in self.artifacts))) or said
 
@@ -154,7 +157,7 @@ class Task:
         """The value of the first data part, or None. It is looked for where ``text`` is."""
         said = self.status.message.parts if self.status.message else []
         made = [part for artifact in self.artifacts for part in artifact.parts]
-        return _first_data(said + made if self.state.paused else made + said)
+        return _first_data(said + made if self.state in _STATUS_SPEAKS else made + said)
 
 
 @dataclass(kw_only=True, slots=True)

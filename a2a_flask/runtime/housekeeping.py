@@ -50,9 +50,11 @@ def _compact(runtime: "Runtime", rows: Iterable[TaskRow]) -> None:
         if runtime.draining:
             break
         with suppress(TaskNotFoundError):
-            snapshot = log.entry_for(log.read_task(runtime.store, row), row.seq + 1)
+            task = log.read_task(runtime.store, row)
+            snapshot = log.entry_for(task, row.seq + 1)
             after = row._replace(phase=Phase.COMPACTED, seq=snapshot.seq, fence=log.new_fence())
-            batch.append(Write(Change(after, row.fence, row.seq, [snapshot], compacts=True)))
+            notes = log.outline_note(task, snapshot)
+            batch.append(Write(Change(after, row.fence, row.seq, [snapshot], notes, compacts=True)))
         # Reading SQLite never blocks, so requests get their turn only if this yields.
         time.sleep(0)
         if len(batch) >= 50 or sum(write.size for write in batch) >= _BATCH_BYTES:

@@ -1,14 +1,17 @@
 """A message as the agent's functions see it, with the conversation around it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
+from ..protocol.errors import TaskNotFoundError
 from ..protocol.messages import Artifact, Message, Role, Task
 from ..store.base import PAGE, Store
 from ..store.records import Position, Scope, Search, TaskRow
 from .log import read_task
+
+T = TypeVar("T")
 
 _OWN_ARTIFACT_ID: Final = re.compile(r"turn-([0-9]{1,9})-")
 
@@ -60,21 +63,33 @@ class Incoming:
     def conversation(self, limit: int | None = None) -> list[Message]:
         """This caller's earlier exchanges in the context, oldest first, or the last ``limit``.
 
-        The agent's artifacts appear as its messages. The present message is not included.
+        They go task by task, this task's last. The agent's artifacts appear as its messages. The
+        present message is not included.
         """
         messages = self._earlier_in_this_task()
-        for row in sorted(self._rows_in_context(), key=lambda row: row.id, reverse=True):
+        rows = self._patiently(lambda: sorted(self._rows_in_context(), key=lambda row: row.id))
+        for row in reversed(rows):
             if limit is not None and len(messages) >= limit:
                 break
-            if row.id != self.message.task_id:
-                messages[:0] = exchanges(read_task(self._store, row))
+            if row.id != self.message.task_id and (task := self._read(row)):
+                messages[:0] = exchanges(task)
         return messages if limit is None else messages[max(len(messages) - limit, 0) :]
 
     def referenced_tasks(self) -> list[Task]:
         """The tasks that the message refers to, leaving out any that are not this caller's."""
         task_ids = dict.fromkeys(self.message.reference_task_ids)
-        rows = (self._store.task(task_id, self._scope) for task_id in task_ids)
-        return [read_task(self._store, row) for row in rows if row]
+        rows = self._patiently(lambda: [self._store.task(each, self._scope) for each in task_ids])
+        return [task for row in rows if row and (task := self._read(row))]
+
+    def _read(self, row: TaskRow) -> Task | None:
+        try:
+            return self._patiently(lambda: read_task(self._store, row))
+        except TaskNotFoundError:  # purged since its row was read
+            return None
+
+    def _patiently(self, read: Callable[[], T]) -> T:
+        """A request cannot wait out an outage, and answers 503. A turn can."""
+        return read()
 
     def _earlier_in_this_task(self) -> list[Message]:
         return []

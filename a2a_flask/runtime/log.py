@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
@@ -26,6 +27,7 @@ from ..store.base import Store
 from ..store.records import Entry, Phase, TaskRow
 
 EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_OUTLINE_NOTE: Final = "outline"
 
 
 def now() -> int:
@@ -53,12 +55,22 @@ def event_in(entry: Entry) -> Event:
 
 def read_task(store: Store, row: TaskRow, *, artifacts: bool = True) -> Task:
     """The task as it was when the row was read."""
+    if not artifacts and row.phase is Phase.COMPACTED:
+        outline = store.notes(row.id).get(_OUTLINE_NOTE)
+        if outline is not None:
+            return load(Task, json.loads(outline))
     task = fold(None, map(event_in, store.log(row, artifacts=artifacts)))
     if task is None:
         raise TaskNotFoundError(metadata={"taskId": row.id})
     if not artifacts:
         task.artifacts = []
     return task
+
+
+def outline_note(task: Task, snapshot: Entry) -> dict[str, bytes]:
+    """The task without its artifacts, if they are the bulk of it, so that listings skip them."""
+    outline = jsontext.encode(dump_raw(replace(task, artifacts=[])))
+    return {_OUTLINE_NOTE: outline} if 2 * len(outline) < len(snapshot.body) else {}
 
 
 def agent_message(content: object, context_id: str, task_id: str = "") -> Message:

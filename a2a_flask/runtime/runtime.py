@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Final
 
 from flask import Flask
 
@@ -25,6 +26,8 @@ from .watcher import Watcher
 from .webhooks.configs import WebhookConfigs
 from .webhooks.delivery import Deliveries
 from .writer import Writer
+
+_RESERVED_FOR_SENDS: Final = 50
 
 
 class Runtime:
@@ -48,6 +51,8 @@ class Runtime:
         #: The tasks for whose turns callers are waiting in this process.
         self.awaited: dict[Listener, str] = {}
         self.stream_slots = threading.Semaphore(settings.max_streams)
+        #: For blocking sends alone, so that open streams never shut them out.
+        self.send_slots = threading.Semaphore(_RESERVED_FOR_SENDS)
         self._drain_deadline = float("inf")
 
         lease = settings.lease_seconds

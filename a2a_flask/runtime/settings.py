@@ -20,6 +20,8 @@ from .webhooks.addresses import AddressPolicy
 
 logger = logging.getLogger("a2a_flask")
 
+_EMPTY_COUNTS = ("A2A_DATABASE_URL", "A2A_PUSH_ALLOW")
+
 
 def _positive(value: Any) -> float:
     number = _at_least_zero(value)
@@ -155,7 +157,9 @@ class Settings:
         members = {f"A2A_{member.name.upper()}": member for member in fields(cls)}
         values = {}
         for key, value in config.items():
-            if key in members and value is not None and value != "":
+            # An empty variable is unset, but where the default would be a dangerous guess.
+            unset = value is None or (value == "" and key not in _EMPTY_COUNTS)
+            if key in members and not unset:
                 try:
                     values[members[key].name] = members[key].metadata["parse"](value)
                 except (ValueError, ImportError) as error:

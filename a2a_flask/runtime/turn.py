@@ -1,12 +1,14 @@
 """The handler's view of its task."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from ..protocol.content import Content, as_parts, checked, clone, round_trip
 from ..protocol.messages import Artifact, Message, Role, Task
+from ..store.base import StoreError
 from .attempt import ArtifactWriter, Attempt
-from .incoming import Incoming, exchanges
+from .incoming import Incoming, T, exchanges
 
 
 class Turn(Incoming):
@@ -82,9 +84,13 @@ class Turn(Incoming):
         """Commit ``memory`` and the artifacts finished so far. A retry starts from there."""
         self._claim.save(self._attempt.notes())
 
-    def conversation(self, limit: int | None = None) -> list[Message]:
+    def _patiently(self, read: Callable[[], T]) -> T:
         self._claim.check()
-        return super().conversation(limit)
+        while True:
+            try:
+                return read()
+            except StoreError:
+                self.sleep(0.25)
 
     def _earlier_in_this_task(self) -> list[Message]:
         messages = exchanges(clone(self._attempt.task))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, TypeVar
 
 from .. import tracing
 from ..concurrency import spawn
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("a2a_flask")
 
 _RELEASE_SECONDS: Final = 2
+
+NoteT = TypeVar("NoteT", Saved, Envelope)
 
 
 class NoRoomError(Exception):
@@ -71,7 +73,8 @@ class Turns:
         """Commit the change together with the turn's start. None if another process was first."""
         runtime, waiting = self._runtime, due.change.row
         runtime.leases.ensure()
-        saved = Saved(**json.loads(due.notes[SAVED_NOTE])) if SAVED_NOTE in due.notes else Saved()
+        saved = _read_note(Saved, due.notes.get(SAVED_NOTE))
+        envelope = _read_note(Envelope, due.notes.get(ENVELOPE_NOTE))
         kept = set(saved.artifacts)
         withdrawn = [a.artifact_id for a in due.task.artifacts if a.artifact_id not in kept]
         mine = waiting._replace(
@@ -101,8 +104,6 @@ class Turns:
         if head is None:
             return None
         self._running_tasks[row.id] = claim
-        note = due.notes.get(ENVELOPE_NOTE)
-        envelope = Envelope(**json.loads(note)) if note else Envelope()
         task = fold(due.task, [log.event_in(started)]) or due.task
         return Attempt(runtime.store, claim, task, envelope, saved)
 
@@ -207,3 +208,9 @@ class Turns:
         claim.stop()
         claim.close()
         self._runtime.turn_ended()
+
+
+def _read_note(kind: type[NoteT], note: bytes | None) -> NoteT:
+    """During a rolling deploy, a later version may have added keys."""
+    stored = json.loads(note) if note else {}
+    return kind(**{name: stored[name] for name in stored.keys() & kind.__dataclass_fields__.keys()})

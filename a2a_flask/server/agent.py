@@ -132,7 +132,8 @@ class Agent:
         :param name: The scheme's name on the card.
         :param scopes: Scopes that a caller needs. The function then returns the pair of the id
             and the scopes that the credential grants.
-        :param optional: Call the function with None when a request has no credential at all.
+        :param optional: Admit a request with no credential at all. The function is called with
+            None, and returns None to leave the caller anonymous.
         """
         taken = [other.name for other in self._definition.authenticators]
         authenticator = Authenticator(scheme, name, taken, _names(scopes), optional)

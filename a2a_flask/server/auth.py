@@ -126,7 +126,7 @@ def _client_certificate(environ: dict[str, Any]) -> str | None:
 
 
 def authenticate(authenticators: Sequence[Authenticator], request: Request) -> str:
-    """The caller's id; empty if the agent has no authentication."""
+    """The caller's id; empty for an anonymous one."""
     if CALLER_OVERRIDE in request.environ:
         return str(request.environ[CALLER_OVERRIDE])
     if not authenticators:
@@ -136,5 +136,7 @@ def authenticate(authenticators: Sequence[Authenticator], request: Request) -> s
     for authenticator, credential in tries or [pair for pair in offered if pair[0].optional]:
         if caller := authenticator.caller(credential):
             return caller
+    if not tries and any(each.optional for each in authenticators):
+        return ""
     logger.info("Refused a request from %r: no valid credential", request.remote_addr)
     raise UnauthenticatedError

@@ -16,6 +16,8 @@ logger = logging.getLogger("a2a_flask")
 
 def public_error(error: Exception) -> A2AError:
     if isinstance(error, A2AError) and error.public:
+        if error.http_status == 403:
+            logger.info("Refused a request with 403: %r", error.message)
         return error
     if isinstance(error, StoreError):
         level = logging.ERROR if isinstance(error, FormatError) else logging.WARNING

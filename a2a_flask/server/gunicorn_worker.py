@@ -25,7 +25,7 @@ from .site import Site
 logger = logging.getLogger("a2a_flask")
 
 #: Of gunicorn's grace period, this much is kept for releasing turns.
-_RELEASE_SECONDS: Final = 3
+_RESERVED_SECONDS: Final = 3
 _PRELOAD_ADVICE: Final = (
     "Drop --preload, or make this the first line of the app's module: "
     "from gevent import monkey; monkey.patch_all(os=False, signal=False)"
@@ -79,7 +79,7 @@ def _run(worker: Any, site: Site, serve_requests: Callable[[], None]) -> None:
         # So that gunicorn stops with this error rather than forking one worker after another.
         worker.booted = False
         raise
-    seconds = min(site.settings.drain_seconds, worker.cfg.graceful_timeout - _RELEASE_SECONDS)
+    seconds = min(site.settings.drain_seconds, worker.cfg.graceful_timeout - _RESERVED_SECONDS)
 
     def drain_if_leaving() -> None:
         if not worker.alive:

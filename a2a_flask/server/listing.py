@@ -1,13 +1,12 @@
-"""ListTasks, and how much of a task a reply shows."""
+"""ListTasks."""
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 from typing import Final
 
 from ..protocol.errors import InvalidParamsError, TaskNotFoundError
-from ..protocol.messages import Task
+from ..protocol.fold import with_history
 from ..protocol.requests import ListTasksRequest, ListTasksResponse
 from ..runtime.log import EPOCH, read_task
 from ..store.records import Position, Search, digest
@@ -21,12 +20,6 @@ _TOKEN: Final = re.compile(r"([0-9]{1,15})\.([0-9a-f-]{36})\.([0-9]{1,9})\.[0-9a
 def check_history_length(length: int | None, path: str = "historyLength") -> None:
     if length is not None and length < 0:
         raise InvalidParamsError(violations={path: "must not be negative"})
-
-
-def with_history(task: Task, length: int | None) -> Task:
-    return (
-        task if length is None else replace(task, history=task.history[-length:] if length else [])
-    )
 
 
 def list_tasks(call: Call, request: ListTasksRequest) -> ListTasksResponse:

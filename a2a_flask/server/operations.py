@@ -1,5 +1,6 @@
 """The eleven operations, once, for every binding."""
 
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -15,10 +16,11 @@ from ..protocol.errors import (
     ExtendedAgentCardNotConfiguredError,
     InvalidParamsError,
     TaskNotFoundError,
+    UnauthenticatedError,
     UnavailableError,
     UnsupportedOperationError,
 )
-from ..protocol.fold import fold
+from ..protocol.fold import fold, with_history
 from ..protocol.messages import Message, Role, Task
 from ..protocol.schemas import camel_case
 from ..runtime.incoming import Envelope, Incoming
@@ -27,7 +29,7 @@ from ..runtime.tasks import Following, Submission
 from ..store.records import TaskRow
 from . import card
 from .call import Call, check_ids
-from .listing import check_history_length, list_tasks, with_history
+from .listing import check_history_length, list_tasks
 
 MAX_REFERENCES: Final = 100
 
@@ -45,10 +47,16 @@ def perform(call: Call, operation: op.Operation, request: Any) -> Any:
         return _PERFORMERS[operation](call, request)
 
 
+def _take_slot(*pools: threading.Semaphore) -> threading.Semaphore:
+    """A waiting request holds a connection. Past gunicorn's limit, even a cancel would hang."""
+    for slots in pools:
+        if slots.acquire(blocking=False):
+            return slots
+    raise UnavailableError("Too many requests are waiting here; try again shortly", retry_after=1)
+
+
 def _in_stream_slot(call: Call, operation: op.Operation, request: Any) -> Following:
-    slots = call.runtime.stream_slots
-    if not slots.acquire(blocking=False):
-        raise UnavailableError("Too many streams are open; try again shortly", retry_after=1)
+    slots = _take_slot(call.runtime.stream_slots)
     following = None
     try:
         following = _PERFORMERS[operation](call, request)
@@ -62,12 +70,18 @@ def _in_stream_slot(call: Call, operation: op.Operation, request: Any) -> Follow
 
 def _send(call: Call, request: r.SendMessageRequest) -> r.SendMessageResponse:
     configuration = request.configuration or r.SendMessageConfiguration()
-    with closing(_submit(call, request, configuration)) as following:
-        answer = following.first
-        if not isinstance(answer, Task):
-            return r.SendMessageResponse(message=answer)
-        if not configuration.return_immediately:
-            answer = fold(answer, following.events()) or answer
+    runtime, blocks = call.runtime, not configuration.return_immediately
+    slot = _take_slot(runtime.send_slots, runtime.stream_slots) if blocks else None
+    try:
+        with closing(_submit(call, request, configuration)) as following:
+            answer = following.first
+            if not isinstance(answer, Task):
+                return r.SendMessageResponse(message=answer)
+            if blocks:
+                answer = fold(answer, following.events()) or answer
+    finally:
+        if slot:
+            slot.release()
     return r.SendMessageResponse(task=with_history(answer, configuration.history_length))
 
 
@@ -204,6 +218,8 @@ def _delete_webhook(call: Call, request: r.DeleteTaskPushNotificationConfigReque
 def _extended_card(call: Call, request: r.GetExtendedAgentCardRequest) -> AgentCard:
     if not (call.agent.extended_card and call.agent.authenticators):
         raise UnsupportedOperationError("This agent has no extended card")
+    if not call.caller:
+        raise UnauthenticatedError
     extended = card.extended_card(call.mount, call.root_url, request.tenant, call.caller)
     if extended is None:
         raise ExtendedAgentCardNotConfiguredError

@@ -126,8 +126,8 @@ def _card(mount: Mount) -> Response:
     body, etag = site.card_json(mount, root_url, tenant, asked_version(request) == op.VERSION)
     response = Response(body, content_type="application/json", headers={"Vary": op.VERSION_HEADER})
     response.cache_control.max_age = _CARD_MAX_AGE
-    # A hook may guard the card, and "public" would let a shared cache hand it to anyone.
-    response.cache_control.public = "Authorization" not in request.headers
+    # A hook may guard the card by any header or cookie, and a shared cache would not know.
+    response.cache_control.private = True
     response.last_modified = site.created
     # Signatures differ from one process to the next, though they say the same.
     response.set_etag(etag, weak=bool(site.settings.signing_keys))

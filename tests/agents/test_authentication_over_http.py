@@ -87,3 +87,14 @@ def test_a_client_certificate_is_a_credential(gunicorn, tmp_path):
     assert send(str(tmp_path / "alice.test")).text == "alice.test"
     with pytest.raises(p.UnauthenticatedError):
         send(None)
+
+
+def test_a_caller_without_an_optional_credential_is_anonymous(agent, make_app, serve):
+    agent.authenticate(Bearer(), optional=True)({"t": "alice"}.get)
+    agent.extended_card(lambda card, caller: card)
+    client = Client(serve(make_app(agent)))
+    assert client.send("x").artifacts == []
+    with pytest.raises(p.InvalidParamsError, match="A2A_OPEN_TASK_LIST"):
+        list(client.list_tasks())
+    with pytest.raises(p.UnauthenticatedError):
+        client.extended_card()

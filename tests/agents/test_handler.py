@@ -136,6 +136,7 @@ def test_what_cannot_be_sent_fails_the_task_and_says_why_in_the_log(run, caplog,
     ("error", "public"),
     [
         (A2AError("Out of ink"), True),
+        (A2AError(ValueError("Out of ink")), True),
         (TransportError("Out of ink"), False),
         (SystemExit("Out of ink"), False),
         (TurnCanceled("Out of ink"), False),
@@ -217,3 +218,12 @@ def test_a_custom_method_is_behind_authentication(make_app):
 def test_a_wrong_declaration_fails_at_once(declare, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         declare(Agent("A", "B"))
+
+
+def test_a_failed_tasks_text_is_the_reason_and_not_half_an_answer(run):
+    def handler(turn):
+        yield "half"
+        return Failed("Out of ink")
+
+    task = run(handler).send("x")
+    assert (task.text, task.artifacts[0].text) == ("Out of ink", "half")

@@ -6,6 +6,8 @@ import pytest
 
 from a2a_flask import Completed, InputRequired, Role, TaskState, TurnCanceled
 from a2a_flask import protocol as p
+from a2a_flask.store.base import StoreError
+from a2a_flask.store.sql.store import SqlStore
 
 
 def data_of(task):
@@ -134,3 +136,25 @@ def test_a_cancel_is_raised_at_the_next_yield_or_call(run, next_step):
     assert raised.wait(30)
     assert client.get_task(task) == canceled
     assert canceled.artifacts == []
+
+
+def test_the_conversation_waits_out_an_outage(run, monkeypatch):
+    client = run(lambda turn: [message.text for message in turn.conversation()])
+    client.send("first", context_id="c")
+    failures, search = [StoreError("down")] * 2, SqlStore.search
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return search(*arguments)
+
+    monkeypatch.setattr(SqlStore, "search", flaky)
+    assert (client.send("second", context_id="c").data, failures) == (["first", ""], [])
+
+
+def test_a_turn_runs_on_notes_that_a_later_version_extended(run, monkeypatch):
+    client = run(lambda turn: turn.memory.get("n") or InputRequired("And?"))
+    task = client.send("x")
+    later = {"saved": b'{"memory": {"n": "kept"}, "new": 1}', "envelope": b'{"new": 1}'}
+    monkeypatch.setattr(SqlStore, "notes", lambda *_: dict(later))
+    assert client.send("y", task=task).text == "kept"

@@ -1,6 +1,9 @@
 """The life of a task, end to end, on every store."""
 
+from dataclasses import replace
+
 from a2a_flask import Part, TaskState
+from a2a_flask.runtime import housekeeping
 from a2a_flask.testing import connect
 from tests.support.scripted import counted
 
@@ -22,3 +25,14 @@ def test_a_message_of_the_largest_size_is_stored_whole(make_app, any_database):
     with connect(make_app(A2A_DATABASE_URL=any_database)) as client:
         task = client.get_task(client.send(file))
     assert task.artifacts[0].parts == task.history[0].parts == [file]
+
+
+def test_a_listing_does_not_read_a_compacted_tasks_artifacts(make_app, any_database, monkeypatch):
+    app = make_app(A2A_DATABASE_URL=any_database, A2A_RESUME_SECONDS=0)
+    with connect(app, caller="alice") as client:
+        task = client.send("count 2000")
+        runtime = app.extensions["a2a_flask"].runtime
+        housekeeping.tidy(runtime)
+        assert client.get_task(task) == task
+        monkeypatch.setattr(runtime.store, "entries", None)
+        assert list(client.list_tasks()) == [replace(task, artifacts=[])]

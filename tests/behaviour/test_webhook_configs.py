@@ -85,3 +85,11 @@ def test_allowing_no_address_turns_webhooks_off(reach, make_app):
     ):
         with pytest.raises(p.PushNotificationNotSupportedError):
             call()
+
+
+def test_a_config_sent_with_every_message_is_one_webhook(client, receiver):
+    config, task = p.TaskPushNotificationConfig(url=receiver.config.url, token=TOKEN), None
+    for text in [*["ask"] * 11, "Friday"]:
+        task = client.send(text, task=task, webhook=config)
+    assert len(client.list_webhooks(task)) == 1
+    assert eventually(lambda: receiver.reached(TaskState.COMPLETED)) == task

@@ -133,3 +133,13 @@ def test_with_trusted_keys_only_a_signed_card_is_used(make_app, serve, peer):
     for url, keys in [(signed, [other.as_dict()]), (signed, []), (peer.url, [key.as_dict()])]:
         with pytest.raises(p.UntrustedAgentError):
             Client(url, trusted_keys=keys).send("x")
+
+
+def test_a_single_sends_headers_are_guarded_too(new_peer):
+    named, other = new_peer(), new_peer()
+    named.card["supportedInterfaces"] = [interface(other.url)]
+    client = Client(named.url, timeout=None)
+    for send in (client.send, client.stream):
+        with pytest.raises(p.UntrustedAgentError):
+            send("x", headers={"Authorization": "Bearer t"})
+    assert other.requests == []

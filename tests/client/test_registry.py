@@ -127,3 +127,11 @@ def test_one_of_our_agents_can_pass_a_message_on_by_refusing_it(make_app, serve,
         Registry([serve(make_app(busy)), serve(make_app())], retry_for=5)
     )
     assert registry.send("hi").agent.card.name == "Scripted"
+
+
+def test_an_agent_that_starts_late_is_found_as_soon_as_it_is_needed(peer):
+    peer.card.update(name=None, skills=[MATH])
+    registry = Registry([peer.url])
+    assert (registry.find(skill="math"), len(registry.down)) == ([], 1)
+    peer.card["name"] = "Up now"
+    assert (len(registry.find(skill="math")), registry.down) == (1, {})

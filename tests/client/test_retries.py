@@ -88,3 +88,31 @@ def test_a_cancel_whose_answer_was_lost_still_succeeds(peer, client):
     peer.error(-32002)
     peer.result(task("CANCELED"))
     assert client.cancel("t").state is TaskState.CANCELED
+
+
+def test_a_blocking_send_that_was_cut_goes_on_by_following_its_task(peer, client):
+    peer.declare(IDEMPOTENCY_EXTENSION)
+    peer.status(504)
+    peer.result(snapshot("SUBMITTED"))
+    peer.error(-32001)
+    with pytest.raises(p.TaskNotFoundError) as failure:
+        client.send("x")
+    assert peer.requests[1].json["params"]["configuration"] == {"returnImmediately": True}
+    assert (peer.methods[2], failure.value.metadata["taskId"]) == ("SubscribeToTask", "t")
+
+
+def test_what_cannot_get_better_is_not_tried_again(peer, client, pauses):
+    peer.status(308, Location="/elsewhere")
+    with pytest.raises(p.TransportError, match="redirect"):
+        client.get_task("t")
+    with pytest.raises(ValueError, match="ASCII"):
+        client.send("x", idempotency_key="鍵")
+    assert pauses == []
+
+
+def test_a_waits_timeout_bounds_its_retries(peer, client, pauses):
+    for _ in range(50):
+        peer.status(502)
+    with pytest.raises(p.TransportError):
+        client.wait("t", timeout=1)
+    assert sum(pauses) == pytest.approx(1)

@@ -149,3 +149,9 @@ def test_an_endless_event_is_refused(peer, client, monkeypatch):
     with pytest.raises(p.InvalidAgentResponseError, match="200000 bytes"):
         stream.result()
     assert len(stream.task.text) == 500_000
+
+
+def test_the_old_question_is_not_taken_for_the_answer_to_a_reply(peer, client):
+    peer.stream(snapshot("INPUT_REQUIRED"))
+    peer.stream(snapshot("COMPLETED", "new"))
+    assert client.stream("x", task="t").result().text == "new"

@@ -172,7 +172,7 @@ def test_a_card_is_cached_and_revalidated(app, path):
     by_tag = http.get(path, headers={"If-None-Match": card.headers["ETag"]})
     by_date = http.get(path, headers={"If-Modified-Since": card.headers["Last-Modified"]})
 
-    assert (card.cache_control.public, card.cache_control.max_age) == (True, 300)
+    assert (card.cache_control.private, card.cache_control.max_age) == (True, 300)
     assert (by_tag.status_code, by_tag.data, by_date.status_code) == (304, b"", 304)
     for name in ("ETag", "Cache-Control", "Vary"):
         assert by_tag.headers[name] == card.headers[name]
@@ -199,7 +199,7 @@ def test_a_hook_that_guards_the_card_guards_it_at_the_root_and_from_shared_cache
     admitted = http.get(CARD, auth=("user", "password"))
 
     assert is_json_error(http.get(CARD), 401)
-    assert (admitted.status_code, admitted.cache_control.public) == (200, False)
+    assert (admitted.status_code, admitted.cache_control.private) == (200, True)
 
 
 def test_the_card_follows_proxyfix_and_without_it_believes_no_forwarded_header(app):

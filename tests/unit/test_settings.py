@@ -23,6 +23,7 @@ def settings_of(**config):
     [
         ("A2A_DATABASE_URL", "oracle://me:hunter2@db/x"),
         ("A2A_DATABASE_URL", 5),
+        ("A2A_DATABASE_URL", ""),
         ("A2A_PUBLIC_URL", "example.com"),
         ("A2A_VERSIONS", ["2.0"]),
         ("A2A_VERSIONS", []),
@@ -60,6 +61,7 @@ def test_values_may_be_strings_from_the_environment():
     assert (settings.open_task_list, settings.versions) == (False, ("1.0",))
     assert (settings.public_url, settings.retention_days) == ("https://example.com/app", None)
     assert settings.push_allow.might_allow("10.9.9.9")
+    assert not settings_of(A2A_PUSH_ALLOW="").push_allow
 
 
 def test_a_misspelt_key_is_pointed_out(caplog):

@@ -47,7 +47,7 @@ class Style:
     chatting: bool = False
 
 
-class Answer:
+class AnswerPrinter:
     def __init__(self, style: Style) -> None:
         #: Empty until the agent has named a task.
         self.task_id = ""

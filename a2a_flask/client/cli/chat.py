@@ -16,7 +16,7 @@ from ...protocol.errors import (
 )
 from ...protocol.messages import Part
 from ..client import Client
-from .answer import Answer, Style
+from .answer import AnswerPrinter, Style
 from .exits import Exit, explain
 from .inputs import data_part, file_part
 from .terminal import Terminal
@@ -93,7 +93,7 @@ class Chat:
         except (TaskNotFoundError, UnsupportedOperationError):
             self._paused_task = ""  # it was answered or canceled elsewhere
             raise
-        answer = Answer(self._style)
+        answer = AnswerPrinter(self._style)
         try:
             return answer.follow(stream, is_reply=bool(self._paused_task))
         except KeyboardInterrupt:

@@ -13,7 +13,7 @@ from ...protocol.errors import UnsupportedOperationError
 from ...protocol.messages import Task
 from ...protocol.states import TaskState
 from ..client import Client
-from .answer import Answer, Style, state_name
+from .answer import AnswerPrinter, Style, state_name
 from .chat import Chat
 from .connecting import agent_command
 from .describing import card_lines, task_row
@@ -125,7 +125,7 @@ def send(
     style = Style(**shown)
     if style.folder:
         style.folder.mkdir(parents=True, exist_ok=True)  # fails before the work, if it fails
-    answer = Answer(style)
+    answer = AnswerPrinter(style)
     if not no_wait:
         return answer.follow(client.stream(parts, **options), is_reply=bool(task_id))
     result = client.send(parts, wait=False, **options)
@@ -152,7 +152,7 @@ def chat(client: Client, task_id: str | None, context_id: str | None, **shown: A
 @_quiet
 def get(client: Client, task: str, **shown: Any) -> Exit:
     """Print a task's answer so far."""
-    return Answer(Style(**shown)).show(client.get_task(task))
+    return AnswerPrinter(Style(**shown)).show(client.get_task(task))
 
 
 def _time(ctx: click.Context, param: click.Parameter, given: str | None) -> datetime | None:
@@ -199,7 +199,7 @@ def list_(
 @_live_output
 def watch(client: Client, task: str, until_end: bool, **shown: Any) -> Exit:
     """Follow a task until it pauses or ends."""
-    answer = Answer(Style(**shown))
+    answer = AnswerPrinter(Style(**shown))
     try:
         stream = client.subscribe(task)
     except UnsupportedOperationError:

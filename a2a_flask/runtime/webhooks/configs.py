@@ -13,7 +13,6 @@ from urllib3.util import Url, parse_url
 from ...protocol import jsontext
 from ...protocol.codec import dump, load
 from ...protocol.errors import InvalidParamsError, PushNotificationNotSupportedError
-from ...protocol.messages import new_id
 from ...protocol.operations import LEGACY_VERSION
 from ...protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
 from ...protocol.states import AT_REST
@@ -103,9 +102,10 @@ class WebhookConfigs:
 
     def prepare(self, receiver: Receiver, row: TaskRow, delivered: int) -> Webhook:
         """The record for a webhook that is to get the entries after ``delivered``."""
-        # Protocol 0.3 knows a webhook that was given no id by its task's.
+        # Protocol 0.3 knows a webhook that was given no id by its task's. Otherwise the URL names
+        # it, since clients attach the same config to every message of a conversation.
         config_id = receiver.config.id or (
-            row.id if receiver.version == LEGACY_VERSION else new_id()
+            row.id if receiver.version == LEGACY_VERSION else digest(row.id, receiver.config.url)
         )
         config = replace(receiver.config, id=config_id, task_id=row.id, tenant=row.scope.tenant)
         key, sending = digest(config_id), 0

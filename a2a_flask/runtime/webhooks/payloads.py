@@ -8,6 +8,7 @@ from ...protocol.codec import dump_raw
 from ...protocol.fold import fold
 from ...protocol.messages import StreamResponse, TaskArtifactUpdateEvent
 from ...protocol.operations import LEGACY_VERSION
+from ...protocol.states import AT_REST
 from ...store.base import Store
 from ...store.records import Entry, Webhook
 from .. import log
@@ -60,9 +61,11 @@ def _same_artifact(one: TaskArtifactUpdateEvent, other: TaskArtifactUpdateEvent)
 
 def _whole_task(store: Store, task_id: str, entries: list[Entry]) -> Payload | None:
     """Protocol 0.3 posts the task itself. That is done at each status, not at each chunk."""
-    seq = next((entry.seq for entry in entries if entry.state), None)
-    if seq is None:
+    statuses = [entry for entry in entries if entry.state]
+    if not statuses:
         return Payload(entries[-1].seq, None)
+    # Of a backlog of progress notes, only the last is worth a whole task.
+    seq = next((entry for entry in statuses if entry.state in AT_REST), statuses[-1]).seq
     row = store.task(task_id)
     if row is None:
         return None

@@ -53,7 +53,7 @@ def change_arguments(change: Change) -> list[str | bytes]:
 
 
 def read_row(stored: bytes, seq: bytes) -> TaskRow:
-    row = TaskRow(**json.loads(stored))
+    row = TaskRow(*map(json.loads(stored).get, TaskRow._fields))
     names: Any = row.scope
     return row._replace(
         scope=Scope(*names), state=TaskState(row.state), phase=Phase(row.phase), seq=int(seq)
@@ -69,4 +69,4 @@ def read_webhook(progress: bytes, config: bytes) -> Webhook:
     fields = json.loads(progress)
     for name in ("delivered", "sending", "due", "failures", "failing_since"):
         fields[name] = int(fields[name]) if fields[name] else None
-    return Webhook(config=config, **fields)
+    return Webhook(*map({**fields, "config": config}.__getitem__, Webhook._fields))
