@@ -1,8 +1,10 @@
 """Greenlets under gevent, threads elsewhere. ``threading``'s locks and events serve both."""
 
+import _thread
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 
 def under_gevent() -> bool:
@@ -17,3 +19,26 @@ def spawn(work: Callable[[], object], name: str) -> None:
         sys.modules["gevent"].spawn_raw(work)
     else:
         threading.Thread(target=work, name=f"a2a-{name}", daemon=True).start()
+
+
+def brief_lock() -> AbstractContextManager[object]:
+    """For a section that never blocks: no greenlet switches there, so a native lock will do."""
+    return _thread.RLock()
+
+
+class Slots:
+    """A semaphore that never waits, and so is far cheaper than ``threading``'s."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._lock = brief_lock()
+
+    def take(self) -> bool:
+        with self._lock:
+            taken = self._free > 0
+            self._free -= taken
+            return taken
+
+    def release(self) -> None:
+        with self._lock:
+            self._free += 1

@@ -89,7 +89,7 @@ def _name(attempt: Attempt, parts: list[Part]) -> str:
     content = hashlib.sha256(
         jsontext.encode(list(map(dump_raw, parts)), sort_keys=True)
     ).hexdigest()[:12]
-    attempt.delegations[content] += 1
+    attempt.delegations[content] = attempt.delegations.get(content, 0) + 1
     return f"turn-{attempt.claim.row.turn}-delegated-{content}-{attempt.delegations[content]}"
 
 

@@ -90,19 +90,17 @@ def _field_reader(field: fields.Field[Any]) -> _Convert:
 
 @cache
 def _writer(model: Any, raw: bool) -> _Convert:
-    members = [
-        (name, camel_case(name), _field_writer(field, raw), keeps_empty(field))
-        for name, field in schema_for(model).fields.items()
-    ]
-
-    def write(message: Any) -> dict[str, Any]:
-        document = {}
-        for name, key, convert, keep in members:
-            value = getattr(message, name)
-            if value or (keep and value is not None):
-                document[key] = value if convert is None else convert(value)
-        return document
-
+    """Compiled, as a dataclass's methods are: a loop over the fields takes twice as long."""
+    lines = ["def write(message):", "    document = {}"]
+    scope: dict[str, Any] = {}
+    for name, field in schema_for(model).fields.items():
+        scope[f"write_{name}"] = convert = _field_writer(field, raw)
+        present = " is not None" if keeps_empty(field) else ""
+        written = "value" if convert is None else f"write_{name}(value)"
+        lines.append(f"    if (value := message.{name}){present}:")
+        lines.append(f"        document[{camel_case(name)!r}] = {written}")
+    exec("\n".join([*lines, "    return document"]), scope)
+    write: _Convert = scope["write"]
     return write
 
 

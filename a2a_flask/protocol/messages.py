@@ -19,10 +19,24 @@ _STATUS_SPEAKS: Final = PAUSED | {TaskState.FAILED, TaskState.REJECTED}
 Metadata: TypeAlias = dict[str, Any]
 
 
+_unused_noise: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unused_noise.clear)
+
+
+def random_hex() -> str:
+    """Sixteen digits from the system's generator, which is asked for many at once."""
+    while True:
+        try:
+            return _unused_noise.pop()
+        except IndexError:
+            _unused_noise.extend(os.urandom(2048).hex(" ", 8).split())
+
+
 def new_id() -> str:
     """A version 7 UUID. Ids sort by age, which keeps inserts at one end of an index."""
     millis, nanos = divmod(time.time_ns(), 1_000_000)
-    clock, noise = f"{millis:012x}", os.urandom(8).hex()
+    clock, noise = f"{millis:012x}", random_hex()
     variant = "89ab"[int(noise[0], 16) & 3]
     fraction = nanos * 4096 // 1_000_000
     return f"{clock[:8]}-{clock[8:]}-7{fraction:03x}-{variant}{noise[1:4]}-{noise[4:]}"

@@ -1,7 +1,6 @@
 """One start of a turn, from the inside: what it was given, and what it has made so far."""
 
 import itertools
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Any, Final, Self
@@ -10,6 +9,7 @@ from ..protocol import jsontext
 from ..protocol.content import Content, as_parts
 from ..protocol.messages import Artifact, Message, Part, Task, TaskArtifactUpdateEvent
 from ..store.base import Store
+from ..store.records import Entry
 from . import log
 from .claim import Claim
 from .incoming import Envelope, artifact_id
@@ -33,23 +33,27 @@ class Saved:
 
 class Attempt:
     def __init__(
-        self, store: Store, claim: Claim, task: Task, envelope: Envelope, saved: Saved
+        self, store: Store, claim: Claim, task: Task, start: Entry, envelope: Envelope, saved: Saved
     ) -> None:
         self.store = store
         self.claim = claim
-        #: As it was when the attempt began.
+        #: As it was just before the attempt's own first entry, ``start``.
         self.task = task
+        self.start = start
         self.envelope = envelope
         self.saved = saved
         self.whole_artifacts = dict.fromkeys(saved.artifacts)
         self.open_artifacts: dict[ArtifactWriter, None] = {}
         #: How often each content has been delegated.
-        self.delegations: Counter[str] = Counter()
+        self.delegations: dict[str, int] = {}
         self._numbers = itertools.count(1)
 
     def next_artifact_id(self) -> str:
-        ids = (artifact_id(self.claim.row.turn, number) for number in self._numbers)
-        return next(new for new in ids if new not in self.whole_artifacts)
+        while (
+            new := artifact_id(self.claim.row.turn, next(self._numbers))
+        ) in self.whole_artifacts:
+            pass
+        return new
 
     def send(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
         self.claim.append(

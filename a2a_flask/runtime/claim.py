@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
-from ..concurrency import spawn
+from ..concurrency import brief_lock, spawn
 from ..protocol.messages import Event, Message, Metadata
 from ..protocol.states import TaskState
 from ..store.records import Change, Entry, Head, Phase, TaskRow
@@ -46,7 +46,7 @@ class Claim:
         self._begun = False
         self._writer = writer
         self._watcher = watcher
-        self._lock = threading.RLock()
+        self._lock = brief_lock()
         self._latest: Write | None = None
         self._on_stop: list[Callable[[], None]] = []
         watcher.watch(row.id, self._check_fence)
@@ -59,7 +59,7 @@ class Claim:
         """The handler is about to run. Until then, a release uses up no attempt."""
         with self._lock:
             self.check()
-            self._begun = True
+            self._begun, self._last_yield = True, time.monotonic()
 
     def append(self, event: Event) -> None:
         with self._lock:
@@ -112,6 +112,8 @@ class Claim:
 
     def close(self) -> None:
         self._watcher.unwatch(self.row.id, self._check_fence)
+        # The write refers back to the claim; left so, both would wait for the garbage collector.
+        self._latest = None
 
     def _check_fence(self, head: Head) -> None:
         if head.seq >= self._first_seq and head.fence != self.fence:

@@ -1,10 +1,10 @@
 """Events as log entries, and a log as its task."""
 
 import json
-import os
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Final
 
 from ..protocol import jsontext
@@ -21,6 +21,7 @@ from ..protocol.messages import (
     Task,
     TaskStatus,
     TaskStatusUpdateEvent,
+    random_hex,
 )
 from ..protocol.states import TRANSITIONS, TaskState
 from ..store.base import Store
@@ -35,12 +36,13 @@ def now() -> int:
     return time.time_ns() // 1_000_000
 
 
+@lru_cache(maxsize=8)  # neighbouring events often share a millisecond
 def as_datetime(milliseconds: int) -> datetime:
     return EPOCH + timedelta(milliseconds=milliseconds)
 
 
 def new_fence() -> str:
-    return os.urandom(8).hex()
+    return random_hex()
 
 
 def entry_for(event: Event, seq: int) -> Entry:

@@ -9,6 +9,7 @@ from typing import Final
 
 from flask import Flask
 
+from ..concurrency import Slots
 from ..store import open_store
 from ..store.base import StoreError
 from ..store.records import Entry, Head
@@ -50,9 +51,9 @@ class Runtime:
         self.closing = False
         #: The tasks for whose turns callers are waiting in this process.
         self.awaited: dict[Listener, str] = {}
-        self.stream_slots = threading.Semaphore(settings.max_streams)
+        self.stream_slots = Slots(settings.max_streams)
         #: For blocking sends alone, so that open streams never shut them out.
-        self.send_slots = threading.Semaphore(_RESERVED_FOR_SENDS)
+        self.send_slots = Slots(_RESERVED_FOR_SENDS)
         self._drain_deadline = float("inf")
 
         lease = settings.lease_seconds

@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from ..protocol.content import Content, as_parts, checked, clone, round_trip
+from ..protocol.fold import fold
 from ..protocol.messages import Artifact, Message, Role, Task
 from ..store.base import StoreError
 from .attempt import ArtifactWriter, Attempt
 from .incoming import Incoming, T, exchanges
+from .log import event_in
 
 
 class Turn(Incoming):
@@ -35,7 +37,8 @@ class Turn(Incoming):
     @cached_property
     def task(self) -> Task:
         """The task as it was when the turn began."""
-        return clone(self._attempt.task)
+        before = self._attempt.task
+        return clone(fold(before, [event_in(self._attempt.start)]) or before)
 
     @property
     def canceled(self) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import threading
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -12,8 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from .. import tracing
-from ..concurrency import spawn
-from ..protocol.fold import WITHDRAWN_ARTIFACTS, fold
+from ..concurrency import brief_lock, spawn
+from ..protocol.fold import WITHDRAWN_ARTIFACTS
 from ..protocol.messages import Task
 from ..protocol.states import TaskState
 from ..store.base import StoreError
@@ -52,7 +51,7 @@ class DueTurn:
 class Turns:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         #: By fence, from before the claim is committed until after the turn's last write is.
         self.claims: dict[str, Claim] = {}
         #: The fences of claims that may have been committed, though no turn followed.
@@ -104,8 +103,7 @@ class Turns:
         if head is None:
             return None
         self._running_tasks[row.id] = claim
-        task = fold(due.task, [log.event_in(started)]) or due.task
-        return Attempt(runtime.store, claim, task, envelope, saved)
+        return Attempt(runtime.store, claim, due.task, started, envelope, saved)
 
     def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""

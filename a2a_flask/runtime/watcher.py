@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+from ..concurrency import brief_lock
 from ..store.base import Feed, Store, StoreError
 from ..store.records import Entry, Head
 from .loop import Loop
@@ -45,7 +46,7 @@ class Watcher:
     def __init__(self, store: Store, being_written: Callable[[str], bool]) -> None:
         self._store = store
         self._being_written = being_written
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._channels: dict[str, Channel] = {}
         self._feed: Feed | None = None
         self._needed = threading.Event()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
+from ..concurrency import brief_lock
 from ..store.base import Store, StoreError, StoreRefusedError
 from ..store.records import Change, Entry, Head, TaskRow
 from .loop import Loop
@@ -53,7 +54,7 @@ class Writer:
     def __init__(self, store: Store, publish: Callable[[str, Head, list[Entry]], None]) -> None:
         self._store = store
         self._publish = publish
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._queue: list[Write] = []
         self._retries: deque[Write] = deque()
         #: Each turn's write in the second lane, and since when. The task's later ones wait.

@@ -1,12 +1,12 @@
 """The eleven operations, once, for every binding."""
 
-import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Final
 
 from .. import tracing
+from ..concurrency import Slots
 from ..protocol import operations as op
 from ..protocol import requests as r
 from ..protocol.card import AgentCard, mode_covers
@@ -33,13 +33,21 @@ from .listing import check_history_length, list_tasks
 
 MAX_REFERENCES: Final = 100
 
+_ID_FIELDS: Final = {
+    operation: [
+        (name, camel_case(name))
+        for name in ("tenant", "id", "task_id", "context_id")
+        if hasattr(operation.request, name)
+    ]
+    for operation in op.OPERATIONS
+}
+
 
 def perform(call: Call, operation: op.Operation, request: Any) -> Any:
     """Returns the operation's response or, for a stream, a ``Following`` to be closed."""
     attributes = {"a2a.agent": call.agent.id, "rpc.method": operation.name}
     with tracing.span(operation.name, "SERVER", call.trace, attributes):
-        names = ("tenant", "id", "task_id", "context_id")
-        check_ids({camel_case(n): value for n in names if (value := getattr(request, n, ""))})
+        check_ids({path: getattr(request, name) for name, path in _ID_FIELDS[operation]})
         if operation is not op.EXTENDED_CARD:
             call.require_extensions()
         if operation.streams:
@@ -47,10 +55,10 @@ def perform(call: Call, operation: op.Operation, request: Any) -> Any:
         return _PERFORMERS[operation](call, request)
 
 
-def _take_slot(*pools: threading.Semaphore) -> threading.Semaphore:
+def _take_slot(*pools: Slots) -> Slots:
     """A waiting request holds a connection. Past gunicorn's limit, even a cancel would hang."""
     for slots in pools:
-        if slots.acquire(blocking=False):
+        if slots.take():
             return slots
     raise UnavailableError("Too many requests are waiting here; try again shortly", retry_after=1)
 

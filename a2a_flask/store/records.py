@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from ..protocol.messages import Event
@@ -19,6 +19,7 @@ NEVER: Final = 2**53
 is_task_id: Final = re.compile(r"[!-~]{1,40}").fullmatch
 
 
+@lru_cache(maxsize=1024)  # an agent and its callers come up in every request
 def digest(*names: str) -> str:
     """A short ASCII key for any texts, so that no collation or length limit can confuse two."""
     return hashlib.blake2b(json.dumps(names).encode(), digest_size=16).hexdigest()
@@ -32,7 +33,7 @@ class Scope:
     tenant: str = ""
     caller: str = ""
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest(self.agent, self.tenant, self.caller)
 
