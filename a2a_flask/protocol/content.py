@@ -73,14 +73,15 @@ def clone(value: T) -> T:
     """A deep copy of a protocol value, at a fraction of ``copy.deepcopy``'s cost."""
     kind: Any = type(value)
     copy: Any = value
-    if kind in _IMMUTABLE:
-        return value
     if kind is list:
         copy = [clone(item) for item in copy]
     elif kind is dict:
         copy = {key: clone(item) for key, item in copy.items()}
     elif hasattr(kind, "__dataclass_fields__"):
-        copy = kind(**{name: clone(getattr(value, name)) for name in kind.__slots__})
+        copy = object.__new__(kind)
+        for name in kind.__slots__:
+            member = getattr(value, name)
+            setattr(copy, name, member if type(member) in _IMMUTABLE else clone(member))
     return copy  # type: ignore[no-any-return]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from flask import Request, Response
 from werkzeug.exceptions import HTTPException
+from werkzeug.wsgi import get_content_length
 
 from ..protocol import jsontext
 from ..protocol.errors import (
@@ -17,7 +18,8 @@ from ..protocol.errors import (
 
 def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> Any:
     too_large = f"The body may have at most {limit} bytes (A2A_MAX_BODY_BYTES)"
-    if (request.content_length or 0) > limit:
+    promised = get_content_length(request.environ) or 0
+    if promised > limit:
         raise RequestTooLargeError(too_large)
     # A chunked body is cut at the maximum without a word, so one more byte is let in to tell.
     request.max_content_length = limit + 1
@@ -29,7 +31,7 @@ def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> An
         raise InvalidRequestError("The body breaks off, or its chunks are malformed") from None
     if len(body) > limit:
         raise RequestTooLargeError(too_large)
-    if len(body) < (request.content_length or 0):
+    if len(body) < promised:
         raise InvalidRequestError("The body is shorter than its Content-Length")
     # Insisting on the type is what keeps another site's form from posting here. A browser, which
     # names an Origin, must give it even with no body.

@@ -7,7 +7,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
-from flask import Blueprint, Flask, Request, Response, request, request_started
+from flask import (
+    Blueprint,
+    Flask,
+    Request,
+    Response,
+    got_request_exception,
+    request,
+    request_started,
+)
 from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound, default_exceptions
 from werkzeug.routing import BaseConverter, RoutingException
@@ -39,7 +47,6 @@ class _TaskId(BaseConverter):
 def make_blueprint(agent: Definition) -> Blueprint:
     blueprint = Blueprint(f"a2a_{agent.id.replace('.', '_')}", __name__)
     blueprint.record(partial(_register, agent))
-    blueprint.teardown_request(_close_unsent_stream)
     # By status too: an app's own page for one would win over a blueprint's general handler.
     kinds: list[Any] = [Exception, *default_exceptions]
     for kind in kinds:
@@ -104,6 +111,7 @@ def _set_up(app: Flask) -> Site:
     site = app.extensions[EXTENSION] = Site(app)
     app.url_map.converters["a2a_task"] = _TaskId
     request_started.connect(_settle_routing, app)
+    got_request_exception.connect(_close_unsent_stream, app)
     app.cli.add_command(commands)
     follow_worker(site)
     return site
@@ -135,8 +143,9 @@ def _card(mount: Mount) -> Response:
     return response
 
 
-def _close_unsent_stream(error: BaseException | None) -> None:
-    if error is not None and (following := request.environ.get(OPEN_STREAM)):
+def _close_unsent_stream(app: Flask, **_: object) -> None:
+    """An ``after_request`` function that raises drops the response without closing it."""
+    if following := request.environ.get(OPEN_STREAM):
         following.close()
 
 

@@ -407,3 +407,19 @@ def test_the_console_serves_only_its_own_files_under_a_strict_policy(new_app):
     assert (script.mimetype, again.status_code) == ("text/javascript", 304)
     for path in ("index.html", "../__init__.py", "..%2f__init__.py", "main.jsx"):
         assert is_json_error(http.get(f"/a2a/console/{path}"), 404)
+
+
+def test_a_stream_whose_response_is_dropped_gives_back_its_place(make_app):
+    app = make_app(A2A_MAX_STREAMS=1)
+    failures = [ZeroDivisionError]
+
+    @app.after_request
+    def fail_once(response):
+        if failures:
+            raise failures.pop()
+        return response
+
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "x"}]}
+    replies = [app.test_client().post("/message:stream", json={"message": message}) for _ in "12"]
+    assert [reply.status_code for reply in replies] == [500, 200]
+    replies[1].close()
