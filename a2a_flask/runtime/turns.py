@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Final, TypeVar
 
@@ -84,7 +84,7 @@ class Turns:
         )
         metadata = {WITHDRAWN_ARTIFACTS: withdrawn} if withdrawn else None
         row, started = log.move(mine, TaskState.WORKING, metadata=metadata)
-        change = replace(due.change, row=row, entries=[*due.change.entries, started])
+        change = due.change.followed_by(row, started)
         with self._lock:
             if not self._has_room_for(row.id):
                 raise NoRoomError

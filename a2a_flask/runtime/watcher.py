@@ -12,7 +12,9 @@ from .loop import Loop
 
 _BUSY_PAUSE: Final = 0.01
 _QUIET_PAUSE: Final = 0.035
+_IDLE_PAUSE: Final = 0.1
 _BUSY_SECONDS: Final = 2
+_QUIET_SECONDS: Final = 5
 _PARK_AFTER_SECONDS: Final = 2
 _TAIL_BYTES: Final = 1024 * 1024
 
@@ -130,12 +132,17 @@ class Watcher:
             news = {task_id: Head(seq + 1, "") for task_id, seq in known.items() if seq}
             news.update(self._store.heads(list(known)))
         else:
-            busy = now - self._last_news < _BUSY_SECONDS
-            news = self._feed.poll(_BUSY_PAUSE if busy else _QUIET_PAUSE)
+            news = self._feed.poll(self._pause(now))
         for task_id, head in news.items():
             # The store can show our own commit before the writer gets to publish its entries.
             if not self._being_written(head.fence) and self.publish(task_id, head, []):
                 self._last_news = now
+
+    def _pause(self, now: float) -> float:
+        if now - self._last_news < _BUSY_SECONDS:
+            return _BUSY_PAUSE
+        quiet_for = now - max(self._last_news, self._last_needed)
+        return _QUIET_PAUSE if quiet_for < _QUIET_SECONDS else _IDLE_PAUSE
 
     def _close_feed(self) -> None:
         feed, self._feed = self._feed, None

@@ -154,6 +154,11 @@ class Change:
     #: Drop the earlier entries and the notes: the new entry stands for them all.
     compacts: bool = False
 
+    def followed_by(self, row: TaskRow, entry: Entry) -> "Change":
+        """One change that does this and then adds an entry."""
+        entries = [*self.entries, entry]
+        return Change(row, self.expect, self.after, entries, self.notes, self.receipt, self.webhook)
+
 
 class Position(NamedTuple):
     """A task's place in a listing."""

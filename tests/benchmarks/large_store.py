@@ -25,6 +25,8 @@ class FilledStore:
         self._random = random.Random(0)
         started = time.monotonic()
         fill(url, self._server, population)
+        if kind == "sqlite":
+            _read_into_cache(url.removeprefix("sqlite:///"))
         seconds = time.monotonic() - started
         print(f"  filled {population.tasks:,} tasks in {seconds:.0f} s", file=sys.stderr)
 
@@ -53,6 +55,13 @@ class FilledStore:
                 times.append(line.seconds * 1000)
                 token = page["nextPageToken"]
         return times
+
+
+def _read_into_cache(path):
+    """The small store is all in the page cache, so the large one must be too."""
+    with open(path, "rb") as file:
+        while file.read(1 << 24):
+            pass
 
 
 def million(kind, rig):

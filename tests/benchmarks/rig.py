@@ -28,7 +28,7 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Sizes:
-    rounds: int = 5
+    rounds: int = 7
     load_seconds: int = 2
     connections: tuple[int, ...] = (4, 32)
     chunks: int = 1000
