@@ -1,7 +1,6 @@
 """A task's events as they happen."""
 
 from collections.abc import Callable, Iterator
-from types import TracebackType
 from typing import Self
 
 from ..protocol.errors import TextReplacedError
@@ -77,10 +76,5 @@ class Stream:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
