@@ -44,7 +44,7 @@ class Incoming:
         #: The request's metadata. The message has its own.
         self.metadata = envelope.metadata
         #: The URIs of the extensions that the caller asked for and the agent declares.
-        self.extensions = frozenset(envelope.extensions)
+        self.extensions = list(envelope.extensions)
         #: The media types that the caller can take; empty if it did not say.
         self.accepted_output_modes = envelope.accepted_output_modes
         self._store = store

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -80,9 +79,9 @@ def serve(mount: Mount, bind: str, tls: Tls | None) -> None:
         )
     if site.settings.database_url.kind == "memory":
         raise click.ClickException("A2A_DATABASE_URL: another process cannot share memory://.")
-    leaving = threading.Event()
+    received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: leaving.set())
+        signal.signal(number, lambda number, _: received.append(number))
     site.runtime.leases.ensure()
     try:
         server, port = start(mount, bind, tls)
@@ -92,7 +91,9 @@ def serve(mount: Mount, bind: str, tls: Tls | None) -> None:
         ) from None
     runtime = site.serving()
     click.echo(f"Serving {mount.agent.id} over gRPC on {bind.rpartition(':')[0]}:{port}", err=True)
-    leaving.wait()
+    # A signal that lands on another thread does not wake this one, where its handler must run.
+    while not received:
+        time.sleep(0.1)
     runtime.drain(site.settings.drain_seconds)
     server.stop(site.settings.drain_seconds + 3).wait()
     while not runtime.drained:

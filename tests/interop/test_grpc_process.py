@@ -1,10 +1,13 @@
 """``flask a2a grpc`` as a real process: TLS, client certificates, start and shutdown."""
 
+import os
 import signal
+import sys
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
 import grpc
+import psutil
 import pytest
 import requests
 from a2a import types as t
@@ -20,6 +23,7 @@ from a2a_flask.testing import connect
 from tests.support.peers import grpc_process
 from tests.support.scripted import counted
 from tests.support.servers import SCRIPTED
+from tests.support.waiting import eventually
 
 
 def create_app():
@@ -130,6 +134,17 @@ def test_term_lets_a_running_turn_finish_and_sends_an_idle_subscriber_away(start
         idle.result()
     assert server.wait() == 0
     assert "Traceback" not in server.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets kill() aim at a thread")
+def test_a_signal_that_lands_on_another_thread_is_obeyed(start):
+    server = start()
+    eventually(lambda: "Serving" in server.log)
+    others = [
+        t.id for t in psutil.Process(server.process.pid).threads() if t.id != server.process.pid
+    ]
+    os.kill(min(others), signal.SIGTERM)
+    assert server.wait() == 0
 
 
 def test_a_turn_that_outlasts_the_drain_is_failed_before_the_exit(start, dial, make_app, config):

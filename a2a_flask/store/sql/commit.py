@@ -96,8 +96,7 @@ def put_webhook(connection: Connection, webhook: Webhook) -> None:
 def _event_rows(applied: list[tuple[Change, int]]) -> Iterator[tuple[object, ...]]:
     for change, head in applied:
         for seq, entry in enumerate(change.entries, head - len(change.entries) + 1):
-            whole = len(entry.body) <= PIECE_BYTES
-            for piece, body in [(0, entry.body)] if whole else _pieces(entry.body):
+            for piece, body in _pieces(entry.body):
                 yield change.row.id, seq, piece, int(entry.state), body
 
 
