@@ -210,5 +210,7 @@ class Turns:
 
 def _read_note(kind: type[NoteT], note: bytes | None) -> NoteT:
     """During a rolling deploy, a later version may have added keys."""
-    stored = json.loads(note) if note else {}
+    if not note:
+        return kind()
+    stored = json.loads(note)
     return kind(**{name: stored[name] for name in stored.keys() & kind.__dataclass_fields__.keys()})

@@ -6,6 +6,7 @@ that one flag shows TERM, HUP and ``max_requests`` alike. Under any other server
 starts at the first request and stops at exit.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -79,6 +80,8 @@ def _run(worker: Any, site: Site, serve_requests: Callable[[], None]) -> None:
         # So that gunicorn stops with this error rather than forking one worker after another.
         worker.booted = False
         raise
+    # What is loaded by now stays. Searching it for garbage would stall every request in flight.
+    gc.freeze()
     seconds = min(site.settings.drain_seconds, worker.cfg.graceful_timeout - _RESERVED_SECONDS)
 
     def drain_if_leaving() -> None:
