@@ -61,6 +61,22 @@ def test_an_outage_gives_503_and_then_service_returns(
     assert "Traceback" not in server.log
 
 
+def test_connections_that_fall_silent_are_replaced(
+    local_app, bystander, stack, monkeypatch, server_database
+):
+    store_of(local_app(A2A_DATABASE_URL=server_database)).migrate()
+    monkeypatch.setattr("a2a_flask.store.sql.dialects._QUERY_SECONDS", 1)
+    proxy, url = through(stack, server_database)
+    if url.startswith("redis"):
+        url += "&socket_timeout=1"
+    client = bystander(A2A_DATABASE_URL=url)
+    task = client.send("ask")
+
+    proxy.silence()
+    assert client.send("hello").text == "hello"
+    assert client.send("Friday", task=task).text == "answered Friday"
+
+
 def test_a_worker_that_starts_in_an_outage_serves_once_it_ends(
     start, client_of, stack, server_database
 ):

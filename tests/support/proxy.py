@@ -17,6 +17,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._lock = threading.Lock()
         self._sockets = set()
+        self._silenced = set()
         self._is_up = True
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
 
@@ -25,6 +26,11 @@ class Proxy:
         with self._lock:
             for connection in self._sockets:
                 _hang_up(connection)
+
+    def silence(self):
+        """Keep every open connection, but pass on nothing more. New ones are served."""
+        with self._lock:
+            self._silenced |= self._sockets
 
     def down(self):
         """Drop every open connection, and each new one until ``up()``."""
@@ -57,21 +63,22 @@ class Proxy:
                 if not self._is_up:
                     return
                 self._sockets |= {client, server}
-            replies = threading.Thread(target=_copy, args=(server, client), daemon=True)
+            replies = threading.Thread(target=self._copy, args=(server, client), daemon=True)
             replies.start()
-            _copy(client, server)
+            self._copy(client, server)
             replies.join()
             with self._lock:
                 self._sockets -= {client, server}
 
-
-def _copy(source, sink):
-    with suppress(OSError):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(65536):
-            sink.sendall(data)
-    _hang_up(source)
-    _hang_up(sink)
+    def _copy(self, source, sink):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(65536):
+                if source not in self._silenced:
+                    sink.sendall(data)
+        _hang_up(source)
+        if source not in self._silenced:
+            _hang_up(sink)
 
 
 def _hang_up(connection):

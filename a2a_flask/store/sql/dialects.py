@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Final
 
@@ -250,6 +250,9 @@ class Postgres(Dialect):
         database: Any = peewee.PostgresqlDatabase(
             address.database, thread_safe=False, prefer_psycopg3=True, **options
         )
+        # A proxy that has lost its server still answers keep-alives, and libpq would wait for ever.
+        connection = database.connection()
+        connection.wait = partial(connection.wait, timeout=_QUERY_SECONDS)
         database.cursor().execute(
             f"SET idle_in_transaction_session_timeout = '{self.idle_seconds}s';"
             f"SET lock_timeout = '{_LOCK_SECONDS}s';"
