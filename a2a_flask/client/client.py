@@ -25,7 +25,7 @@ from .credentials import TokenAuth, Trust, carries_credentials, without_credenti
 from .discovery import Discovery, read_card
 from .http import Http, new_session
 from .retry import with_retries
-from .sending import SendOptions, as_config, listed, task_id_of
+from .sending import SendOptions, as_config, as_list, task_id_of
 from .stream import Stream
 
 
@@ -72,7 +72,7 @@ class Client:
             agent, in_url = without_credentials(agent)
             named, auth = [agent], auth or (None if token else in_url)
         guarded = bool(token or auth or headers or (session and carries_credentials(session)))
-        trust = Trust([*named, *listed(trusted_origins)], guarded=guarded)
+        trust = Trust([*named, *as_list(trusted_origins)], guarded=guarded)
         self._owns_session = session is None
         self._session = session or new_session()
         http = Http(
@@ -81,7 +81,7 @@ class Client:
             trust,
         )
         headers = dict(headers or {})
-        if uris := ",".join(listed(extensions)):
+        if uris := ",".join(as_list(extensions)):
             headers[op.EXTENSIONS_HEADER] = uris
         source: Discovery | AgentCard
         if isinstance(agent, str):
@@ -89,7 +89,7 @@ class Client:
             source = Discovery(agent, http, headers, auths, trusted_keys)
         else:
             source = agent
-        accepted = sorted(map(op.minor_version, listed(versions)), reverse=True)
+        accepted = sorted(map(op.minor_version, as_list(versions)), reverse=True)
         plain_text = any(url.startswith("http://") for url in named)
         options = Options(token, auth, headers, binding, accepted, retry_for, plain_text)
         self._connection = Connection(source, http, options)

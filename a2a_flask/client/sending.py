@@ -39,12 +39,12 @@ def send_request(
     message.context_id = options.get("context_id") or message.context_id
     references = [
         *message.reference_task_ids,
-        *map(task_id_of, listed(options.get("references", ()))),
+        *map(task_id_of, as_list(options.get("references", ()))),
     ]
     message.reference_task_ids = list(dict.fromkeys(references))
     webhook = options.get("webhook")
     configuration = r.SendMessageConfiguration(
-        accepted_output_modes=listed(options.get("accepted_output_modes", ())),
+        accepted_output_modes=as_list(options.get("accepted_output_modes", ())),
         task_push_notification_config=as_config(webhook) if webhook else None,
         history_length=options.get("history_length"),
         return_immediately=not wait,
@@ -64,7 +64,7 @@ def task_id_of(task: Task | str) -> str:
     return task.id if isinstance(task, Task) else task
 
 
-def listed(items: Iterable[Any] | str) -> list[Any]:
+def as_list(items: Iterable[Any] | str) -> list[Any]:
     return [items] if isinstance(items, str) else list(items)
 
 

@@ -22,7 +22,7 @@ from ..protocol.states import AT_REST
 from ..runtime.tasks import Following
 from ..store.records import Entry
 from .bodies import json_response, read_json
-from .call import Call
+from .call import MAX_ID_LENGTH, Call
 from .failures import error_headers, public_error
 from .operations import perform
 from .site import Mount
@@ -84,8 +84,8 @@ def _id_of(envelope: object) -> object:
     if request_id is not None and type(request_id) not in (str, int, float):
         raise InvalidRequestError('"id" must be a string or a number')
     # It is repeated in every event of a stream.
-    if len(str(request_id)) > 255:
-        raise InvalidRequestError('"id" may have at most 255 characters')
+    if len(str(request_id)) > MAX_ID_LENGTH:
+        raise InvalidRequestError(f'"id" may have at most {MAX_ID_LENGTH} characters')
     return request_id
 
 

@@ -1,5 +1,6 @@
 """Running ``a2a-flask``: in a process, on a pseudo-terminal, or quickly in this process."""
 
+import json
 import os
 import pty
 import select
@@ -20,6 +21,17 @@ def run(*arguments, stdin=None, **env):
     return CliRunner().invoke(
         program, list(map(str, arguments)), stdin, env, catch_exceptions=False, color=True
     )
+
+
+def received(url, *arguments, **keywords):
+    """What the handler saw."""
+    result = run("send", url, "inspect", *arguments, **keywords)
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def new_task(url, text, *options):
+    return json.loads(run("send", url, text, "--json", *options).stdout)
 
 
 class Running:

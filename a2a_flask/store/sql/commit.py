@@ -33,7 +33,7 @@ def apply(connection: Connection, changes: Sequence[Change], tallies: Tallies) -
         if change.expect is not None and change.entries and not change.compacts
     }
     if grown:
-        connection.run(sql.wake_webhooks, *sql.listed(grown))
+        connection.run(sql.wake_webhooks, *sql.in_values(grown))
         connection.run(sql.insert_change, {"heads": json.dumps(grown).encode()})
     return [heads[change.row.id] for change in changes]
 
@@ -67,13 +67,13 @@ def _write_row(connection: Connection, change: Change) -> int | None:
         return None
     if change.after is not None:
         return change.after + added
-    return int(connection.rows(sql.select_heads, *sql.listed([row.id]))[0][1])
+    return int(connection.rows(sql.select_heads, *sql.in_values([row.id]))[0][1])
 
 
 def _apply_to_belongings(connection: Connection, change: Change) -> None:
     task_id = change.row.id
     if change.compacts:
-        values, size = sql.listed([task_id])
+        values, size = sql.in_values([task_id])
         for table in ("events", "notes"):
             connection.run(sql.delete_belongings, values, table, size)
     for name, body in change.notes.items():

@@ -45,7 +45,7 @@ def _any_of(column: Any, size: int) -> Any:
     return column.in_([_slot(str(index)) for index in range(size)])
 
 
-def listed(items: Collection[object]) -> tuple[dict[str, object], int]:
+def in_values(items: Collection[object]) -> tuple[dict[str, object], int]:
     """Values and a size for ``IN``, padded to a power of two so that few shapes are compiled."""
     size = 1 << (len(items) - 1).bit_length()
     padded = [*items, *[next(iter(items))] * (size - len(items))]

@@ -66,7 +66,7 @@ class SqlStore(Store):
 
     def delete(self, task_ids: Collection[str]) -> None:
         def work(connection: Connection) -> None:
-            values, size = sql.listed(task_ids)
+            values, size = sql.in_values(task_ids)
             # Locked first, or two processes that delete one task would both count it.
             connection.run(sql.lock_tasks, values, size)
             removed: Counter[str] = Counter()
@@ -90,7 +90,7 @@ class SqlStore(Store):
             task_id: Head(seq, fence)
             for start in range(0, len(task_ids), 512)
             for task_id, seq, fence in self._rows(
-                sql.select_heads, *sql.listed(task_ids[start : start + 512])
+                sql.select_heads, *sql.in_values(task_ids[start : start + 512])
             )
         }
 
@@ -190,7 +190,7 @@ class SqlStore(Store):
 
     def put_webhook(self, webhook: Webhook) -> None:
         def work(connection: Connection) -> None:
-            if connection.run(sql.lock_tasks, *sql.listed([webhook.task_id])).rowcount:
+            if connection.run(sql.lock_tasks, *sql.in_values([webhook.task_id])).rowcount:
                 commit.put_webhook(connection, webhook)
 
         self._transact(work)
@@ -201,9 +201,11 @@ class SqlStore(Store):
             # The lock waits out a commit under way, which found this webhook not yet idle.
             if (
                 webhook.due is None
-                and connection.run(sql.lock_tasks, *sql.listed([webhook.task_id])).rowcount
+                and connection.run(sql.lock_tasks, *sql.in_values([webhook.task_id])).rowcount
             ):
-                ((_, head, _),) = connection.rows(sql.select_heads, *sql.listed([webhook.task_id]))
+                ((_, head, _),) = connection.rows(
+                    sql.select_heads, *sql.in_values([webhook.task_id])
+                )
                 if head > webhook.delivered:
                     values["due"] = 0
             return bool(connection.run(sql.update_webhook, values).rowcount)
@@ -216,7 +218,7 @@ class SqlStore(Store):
     def due_webhooks(
         self, agent: str, until: int, skip_origins: Collection[str], limit: int
     ) -> list[Webhook]:
-        values, size = sql.listed(skip_origins or [""])
+        values, size = sql.in_values(skip_origins or [""])
         values.update(agent=digest(agent), until=until, limit=limit)
         return [Webhook(*row) for row in self._rows(sql.select_due_webhooks, values, size)]
 

@@ -1,62 +1,22 @@
-"""An agent among the other routes, hooks and error pages of a Flask app."""
+"""Where an agent and its card are served, among the other routes of a Flask app."""
 
 import pytest
-from flask import Blueprint, Flask, abort, g, redirect, request, url_for
-from flask_wtf import CSRFProtect
+from flask import Blueprint, Flask, abort, request, url_for
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from a2a_flask.testing import shutdown
+from tests.blueprint.mounting import (
+    CARD,
+    MESSAGE,
+    OLD_CARD,
+    SEND,
+    addresses,
+    is_json_error,
+    is_the_apps_page,
+    mount,
+    sent_task,
+)
 from tests.support.scripted import scripted_agent
-
-CARD = "/.well-known/agent-card.json"
-OLD_CARD = "/.well-known/agent.json"
-MESSAGE = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}}
-SEND = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": MESSAGE}
-
-
-@pytest.fixture
-def new_app(stack):
-    """An app with HTML pages of its own for errors, and no agent yet."""
-
-    def make(**config):
-        app = Flask("site")
-        app.config.update({"A2A_DATABASE_URL": "memory://", **config})
-        for kind in (400, 401, 404, 405, 500, KeyError):
-            app.register_error_handler(kind, lambda e: ("<p>Our page", getattr(e, "code", 500)))
-        stack.callback(shutdown, app)
-        return app
-
-    return make
-
-
-@pytest.fixture
-def app(new_app):
-    return new_app()
-
-
-def mount(app, prefix=None, name="Scripted"):
-    app.register_blueprint(scripted_agent(name).blueprint, url_prefix=prefix)
-    return app.test_client()
-
-
-def sent_task(http, path):
-    response = http.post(path, json=SEND)
-    assert response.status_code == 200
-    assert response.json["result"]["task"]["artifacts"][0]["parts"] == [{"text": "hi"}]
-    return response.json["result"]["task"]
-
-
-def addresses(card):
-    return [interface["url"] for interface in card.json["supportedInterfaces"][:2]]
-
-
-def is_json_error(response, status):
-    return response.status_code == status and response.is_json and "error" in response.json
-
-
-def is_the_apps_page(response, status):
-    return (response.status_code, response.text) == (status, "<p>Our page")
 
 
 @pytest.mark.parametrize("prefix", [None, "", "/", "/a2a", "/a2a/", "/deep/er", "/café"])
@@ -230,144 +190,6 @@ def test_the_address_on_the_card_works_under_a_script_root(app, prefix):
 
 @pytest.mark.parametrize("prefix", ["", "/a2a"])
 @pytest.mark.parametrize(
-    ("verb", "path", "allowed"),
-    [
-        ("GET", "/", "POST"),
-        ("GET", "/message:send", "POST"),
-        ("GET", "/tasks/x:cancel", "POST"),
-        ("GET", "/acme/tasks/x:cancel", "POST"),
-        ("DELETE", "/tasks/x", "GET"),
-        ("PUT", "/tasks/x:subscribe", "GET"),
-        ("POST", CARD, "GET"),
-    ],
-)
-def test_a_wrong_verb_is_a_json_405_that_names_the_right_one(app, prefix, verb, path, allowed):
-    response = mount(app, prefix).open(prefix + path, method=verb)
-    assert is_json_error(response, 405)
-    assert allowed in response.allow
-
-
-@pytest.mark.parametrize("path", ["/nothing", "/tasks/", "//tasks", "/tasks/x/y/z", "/message:x"])
-def test_an_unknown_path_under_the_prefix_is_a_json_404(app, path):
-    response = mount(app, "/a2a").get(f"/a2a{path}")
-    assert is_json_error(response, 404)
-    assert response.json["error"]["message"] == "This agent has no such route"
-
-
-def test_at_the_root_only_what_looks_like_the_protocol_is_a_json_404(app):
-    http = mount(app)
-
-    assert is_json_error(http.post("/message:shout"), 404)
-    assert is_json_error(http.get("/nothing", headers={"A2A-Version": "1.0"}), 404)
-    assert is_the_apps_page(http.get("/nothing"), 404)
-
-
-def test_errors_at_the_root_card_are_json(app):
-    http = mount(app, "/a2a")
-    assert is_json_error(http.post(CARD), 405)
-    assert is_json_error(http.get(f"{CARD}?tenant={'x' * 256}"), 400)
-
-
-def test_an_untrusted_host_is_refused_in_json_under_the_prefix_only(new_app):
-    http = mount(new_app(TRUSTED_HOSTS=["example.com"]), "/a2a")
-    assert is_json_error(http.post("/a2a", json=SEND), 400)
-    assert is_the_apps_page(http.get("/"), 400)
-
-
-@pytest.mark.parametrize("prefix", ["", "/a2a"])
-def test_the_apps_own_pages_and_errors_are_untouched(app, prefix):
-    http = mount(app, prefix)
-    app.add_url_rule(f"{prefix}/", "home", lambda: "home")
-    app.add_url_rule(f"{prefix}/admin/tasks", "tasks", lambda: "chores")
-    app.add_url_rule(f"{prefix}/folder/", "folder", lambda: "folder")
-    app.add_url_rule(f"{prefix}/gone", "gone", lambda: abort(404))
-    app.add_url_rule(f"{prefix}/broken", "broken", lambda: {}["key"])
-
-    assert http.get(f"{prefix}/").text == "home"
-    assert http.get(f"{prefix}/admin/tasks").text == "chores"
-    assert http.get(f"{prefix}/folder").status_code == 308
-    assert is_the_apps_page(http.post(f"{prefix}/admin/tasks"), 405)
-    assert is_the_apps_page(http.get(f"{prefix}/gone"), 404)
-    assert is_the_apps_page(http.get(f"{prefix}/broken"), 500)
-    assert is_the_apps_page(http.get("/a2a-not-ours"), 404)
-    sent_task(http, f"{prefix}/")
-
-
-@pytest.mark.parametrize("on", ["app", "blueprint"])
-@pytest.mark.parametrize("status", [400, 401, 403, 404, 429, 503])
-def test_an_abort_in_a_hook_is_json_in_the_form_of_the_binding(app, on, status):
-    agent = scripted_agent()
-    (app if on == "app" else agent.blueprint).before_request(lambda: abort(status, "Not now"))
-    app.register_blueprint(agent.blueprint, url_prefix="/a2a")
-    http = app.test_client()
-
-    rpc, rest = http.post("/a2a", json=SEND), http.get("/a2a/tasks/x")
-
-    assert (rpc.status_code, rpc.json["jsonrpc"]) == (status, "2.0")
-    assert (rest.status_code, rest.json["error"]["code"]) == (status, status)
-    assert rpc.json["error"]["message"] == rest.json["error"]["message"] == "Not now"
-    assert is_json_error(http.get("/a2a/nothing"), status)
-
-
-def test_a_rate_limiters_retry_after_is_kept(app):
-    app.before_request(lambda: abort(429, retry_after=7))
-    assert mount(app).post("/", json=SEND).headers["Retry-After"] == "7"
-
-
-@pytest.mark.parametrize("hook", ["before_request", "after_request"])
-def test_an_exception_in_a_hook_is_a_json_500_without_its_text(app, hook):
-    raised = []
-
-    def fail_once(response=None):
-        if not raised:
-            raised.append(True)
-            raise KeyError("hunter2")
-        return response
-
-    getattr(app, hook)(fail_once)
-    response = mount(app).post("/", json=SEND)
-
-    assert is_json_error(response, 500)
-    assert "hunter2" not in response.text
-
-
-def test_a_hooks_own_response_is_sent_as_it_is(app):
-    app.before_request(lambda: abort(redirect("/login")))
-    assert mount(app).post("/", json=SEND).location == "/login"
-
-
-def test_a_routing_error_of_ours_skips_none_of_the_apps_hooks(app):
-    http = mount(app, "/a2a")
-    app.before_request(lambda: setattr(g, "request_id", "42"))
-
-    @app.after_request
-    def stamp(response):
-        response.headers["X-Request-Id"] = g.request_id
-        return response
-
-    response = http.get("/a2a/nothing")
-
-    assert is_json_error(response, 404)
-    assert response.headers["X-Request-Id"] == "42"
-
-
-def test_csrf_protection_refuses_in_json_until_the_blueprint_is_exempt(new_app):
-    app, agent = new_app(SECRET_KEY="secret"), scripted_agent()
-    csrf = CSRFProtect(app)
-    app.register_blueprint(agent.blueprint, url_prefix="/a2a")
-    http = app.test_client()
-    assert is_json_error(http.post("/a2a", json=SEND), 400)
-
-    csrf.exempt(agent.blueprint)
-
-    sent_task(http, "/a2a")
-    assert is_json_error(http.post("/a2a/nothing"), 404)
-    form = http.post("/a2a/message:send", data="{}", content_type="text/plain")
-    assert "Content-Type" in form.json["error"]["message"]
-
-
-@pytest.mark.parametrize("prefix", ["", "/a2a"])
-@pytest.mark.parametrize(
     ("setting", "debug", "served"),
     [(None, False, False), (None, True, True), (True, False, True), (False, True, False)],
 )
@@ -407,19 +229,3 @@ def test_the_console_serves_only_its_own_files_under_a_strict_policy(new_app):
     assert (script.mimetype, again.status_code) == ("text/javascript", 304)
     for path in ("index.html", "../__init__.py", "..%2f__init__.py", "main.jsx"):
         assert is_json_error(http.get(f"/a2a/console/{path}"), 404)
-
-
-def test_a_stream_whose_response_is_dropped_gives_back_its_place(make_app):
-    app = make_app(A2A_MAX_STREAMS=1)
-    failures = [ZeroDivisionError]
-
-    @app.after_request
-    def fail_once(response):
-        if failures:
-            raise failures.pop()
-        return response
-
-    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "x"}]}
-    replies = [app.test_client().post("/message:stream", json={"message": message}) for _ in "12"]
-    assert [reply.status_code for reply in replies] == [500, 200]
-    replies[1].close()
