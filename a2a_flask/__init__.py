@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 _EXPORTS = {
     ".client.client": ["Client"],
     ".client.registry": ["Answer", "Registry"],
+    ".client.sending": ["SendOptions"],
     ".client.stream": ["Stream"],
-    ".client.webhook": ["read_webhook"],
+    ".client.webhook": ["Notification", "read_webhook"],
     ".delegation": ["delegate"],
     ".protocol.card": ["AgentCard", "AgentSkill"],
     ".protocol.errors": ["A2AError", "ForbiddenError", "InvalidParamsError", "TransportError"],
     ".protocol.messages": ["Artifact", "Message", "Part", "Role", "Task"],
     ".protocol.states": ["TaskState"],
+    ".runtime.attempt": ["ArtifactWriter"],
     ".runtime.claim": ["TurnCanceled"],
     ".runtime.incoming": ["Incoming"],
     ".runtime.outcomes": [
@@ -37,7 +39,9 @@ if TYPE_CHECKING:
     from .client.client import Client as Client
     from .client.registry import Answer as Answer
     from .client.registry import Registry as Registry
+    from .client.sending import SendOptions as SendOptions
     from .client.stream import Stream as Stream
+    from .client.webhook import Notification as Notification
     from .client.webhook import read_webhook as read_webhook
     from .delegation import delegate as delegate
     from .protocol.card import AgentCard as AgentCard
@@ -52,6 +56,7 @@ if TYPE_CHECKING:
     from .protocol.messages import Role as Role
     from .protocol.messages import Task as Task
     from .protocol.states import TaskState as TaskState
+    from .runtime.attempt import ArtifactWriter as ArtifactWriter
     from .runtime.claim import TurnCanceled as TurnCanceled
     from .runtime.incoming import Incoming as Incoming
     from .runtime.outcomes import AuthRequired as AuthRequired

@@ -1,10 +1,15 @@
 """Greenlets under gevent, threads elsewhere. ``threading``'s locks and events serve both."""
 
 import _thread
+import contextvars
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def under_gevent() -> bool:
@@ -19,6 +24,21 @@ def spawn(work: Callable[[], object], name: str) -> None:
         sys.modules["gevent"].spawn_raw(work)
     else:
         threading.Thread(target=work, name=f"a2a-{name}", daemon=True).start()
+
+
+def in_background(work: Callable[[], T], name: str) -> "Future[T]":
+    """For work that the caller may stop waiting for. It keeps the caller's trace."""
+    future: Future[T] = Future()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        try:
+            future.set_result(context.run(work))
+        except Exception as error:
+            future.set_exception(error)
+
+    spawn(run, name)
+    return future
 
 
 def brief_lock() -> AbstractContextManager[object]:

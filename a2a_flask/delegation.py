@@ -1,7 +1,9 @@
 """Handing a turn's work to another agent: where the runtime and the client meet."""
 
 import hashlib
-from collections.abc import Sequence
+import uuid
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Final
@@ -15,7 +17,7 @@ from .client.sending import SendOptions
 from .protocol import jsontext
 from .protocol.codec import dump_raw
 from .protocol.content import Content, as_parts
-from .protocol.errors import A2AError
+from .protocol.errors import A2AError, TransportError
 from .protocol.fold import WITHDRAWN_ARTIFACTS, withdrawn_artifacts
 from .protocol.messages import Artifact, Event, Message, Part, Role, Task, TaskArtifactUpdateEvent
 from .protocol.states import AT_REST, TaskState
@@ -30,7 +32,11 @@ _OUTCOMES: Final = {
 
 
 def delegate(
-    turn: Turn, agent: Client | Sequence[Client], content: Content | None = None
+    turn: Turn,
+    agent: Client | Iterable[Client],
+    content: Content | None = None,
+    *,
+    keep_context: bool = False,
 ) -> Outcome:
     """Have another agent do the work, and return its outcome for the handler to return.
 
@@ -41,25 +47,33 @@ def delegate(
     :param agent: A client, or several to fall back through, as ``Registry.find`` returns them.
     :param content: What to send, as the request or as the answer to its question. By default,
         the parts of the turn's own message.
+    :param keep_context: Give the other agent one conversation for each of ours, so that it
+        remembers earlier tasks. It must accept a context id that its caller chose.
     """
     attempt = turn._attempt
     attempt.claim.check()
-    agents = [agent] if isinstance(agent, Client) else list(agent)
-    asking = attempt.saved.delegated
+    agents = {_key(each): each for each in ([agent] if isinstance(agent, Client) else agent)}
+    questions = attempt.saved.delegated
+    asker = next((key for key in agents if key in questions), None)
+    # An answer means nothing to the agents that stood by, and may be a secret.
+    stood_by = {key for question in questions.values() for key in question["among"]}
+    if asker is None and not isinstance(agent, Client) and stood_by & agents.keys():
+        raise TransportError("The agent that asked is not available.", maybe_delivered=False)
     parts = turn.message.parts if content is None else as_parts(content)
     name = _name(attempt, parts)
+    options = SendOptions(
+        task=questions[asker]["task"] if asker else None,
+        context_id=_context_id(attempt) if keep_context and not asker else None,
+        accepted_output_modes=turn.accepted_output_modes,
+        idempotency_key=f"{turn.message.task_id}:{name}",
+        headers=tracing.trace_headers(attempt.envelope.trace),
+    )
 
     def offer(client: Client, has_fallback: bool) -> Follower:
-        options = SendOptions(
-            task=asking.get(client.url),
-            accepted_output_modes=turn.accepted_output_modes,
-            idempotency_key=f"{turn.message.task_id}:{name}",
-            headers=tracing.trace_headers(attempt.envelope.trace),
-        )
         return exchanges.stream(client._connection, parts, options, has_fallback=has_fallback)
 
-    client, stream = first_to_take([a for a in agents if a.url in asking][:1] or agents, offer)
-    asking.pop(client.url, None)
+    client, stream = first_to_take([agents[asker]] if asker else list(agents.values()), offer)
+    questions.pop(_key(client), None)
     relay = _Relay(attempt, name, stream.before)
     attempt.claim.on_stop(stream.close)
     try:
@@ -77,11 +91,21 @@ def delegate(
         return Completed()
     relay.keep()
     if result.state.paused:
-        asking[client.url] = result.id
+        questions[_key(client)] = {"task": result.id, "among": list(agents)}
     said = result.status.message.parts if result.status.message else None
     if result.state is TaskState.CANCELED:
         return Failed(said or "The agent that had the work canceled it.")
     return _OUTCOMES[result.state](said)
+
+
+def _key(client: Client) -> str:
+    return f"{client.url} {client._tenant}"
+
+
+def _context_id(attempt: Attempt) -> str:
+    """Not our own id: two of our callers may choose the same, and are one caller over there."""
+    row = attempt.claim.row
+    return str(uuid.UUID(row.scope.key_for("delegated context", row.context_id)))
 
 
 def _name(attempt: Attempt, parts: list[Part]) -> str:
@@ -97,7 +121,7 @@ def _will_be_retried(attempt: Attempt) -> bool:
     if not attempt.claim.stopped.is_set() or attempt.claim.row.state.ended:
         return False
     with suppress(StoreError):
-        row = attempt.store.task(attempt.task.id)
+        row = attempt.runtime.store.task(attempt.task.id)
         return row is not None and not row.state.ended
     return True
 
@@ -108,21 +132,16 @@ class _Relay:
     def __init__(self, attempt: Attempt, name: str, before: Task | None) -> None:
         self._attempt = attempt
         self._name = name
-        earlier = before.artifacts if before else []
         #: What the last snapshot showed, or earlier turns have relayed.
-        self._known = {artifact.artifact_id: artifact for artifact in earlier}
+        self._known = _by_id(before) if before else {}
         self._relayed: dict[str, None] = {}
 
     def pass_on(self, event: Event) -> None:
         if isinstance(event, TaskArtifactUpdateEvent):
+            self._known.pop(event.artifact.artifact_id, None)
             self._send(event.artifact, event.append, event.last_chunk)
         elif isinstance(event, Task):
-            present = {self._own_id(artifact.artifact_id) for artifact in event.artifacts}
-            self._withdraw([own_id for own_id in self._relayed if own_id not in present])
-            for artifact in event.artifacts:
-                if self._known.get(artifact.artifact_id) != artifact:
-                    self._known[artifact.artifact_id] = artifact
-                    self._send(artifact, append=False, last_chunk=event.state in AT_REST)
+            self._catch_up(_by_id(event), whole=event.state in AT_REST)
         elif not isinstance(event, Message):
             self._withdraw(list(map(self._own_id, withdrawn_artifacts(event))))
             note = event.status.message
@@ -131,7 +150,17 @@ class _Relay:
 
     def keep(self) -> None:
         """Not every agent marks an artifact's end."""
-        self._attempt.whole_artifacts.update(self._relayed)
+        self._attempt.unfinished.difference_update(self._relayed)
+
+    def _catch_up(self, artifacts: dict[str, Artifact], *, whole: bool) -> None:
+        present = set(map(self._own_id, artifacts))
+        self._withdraw([own_id for own_id in self._relayed if own_id not in present])
+        for artifact_id, artifact in artifacts.items():
+            known, self._known[artifact_id] = self._known.get(artifact_id), artifact
+            if known != artifact:
+                relayed = self._own_id(artifact_id) in self._relayed
+                more = _growth(known.parts, artifact.parts) if known and relayed else []
+                self._send(replace(artifact, parts=more or artifact.parts), bool(more), whole)
 
     def _own_id(self, artifact_id: str) -> str:
         return f"{self._name}-{artifact_id}"
@@ -145,6 +174,32 @@ class _Relay:
     def _withdraw(self, own_ids: list[str]) -> None:
         for own_id in own_ids:
             self._relayed.pop(own_id, None)
-            self._attempt.whole_artifacts.pop(own_id, None)
+            self._attempt.unfinished.discard(own_id)
         if own_ids:
             self._attempt.claim.progress(None, {WITHDRAWN_ARTIFACTS: own_ids})
+
+
+def _by_id(task: Task) -> dict[str, Artifact]:
+    """Some agents leave ids empty, or repeat them."""
+    seen: Counter[str] = Counter()
+    artifacts = {}
+    for artifact in task.artifacts:
+        repeats = seen[artifact.artifact_id]
+        seen[artifact.artifact_id] += 1
+        unique = f"{artifact.artifact_id}#{repeats}" if repeats else artifact.artifact_id
+        artifacts[unique] = replace(artifact, artifact_id=unique)
+    return artifacts
+
+
+def _growth(old: list[Part], new: list[Part]) -> list[Part]:
+    """The parts that make ``new`` when appended to ``old``. Empty if there are none such."""
+    if not old or len(new) < len(old) or new[: len(old) - 1] != old[:-1]:
+        return []
+    last, grown, rest = old[-1], new[len(old) - 1], new[len(old) :]
+    if grown == last:
+        return rest
+    text = grown.text or ""
+    plain = all(p == Part(text=p.text or "", media_type=last.media_type) for p in (last, grown))
+    if plain and text.startswith(last.text or ""):
+        return [replace(grown, text=text[len(last.text or "") :]), *rest]
+    return []

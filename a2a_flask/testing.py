@@ -10,7 +10,7 @@
 import io
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import requests
 import urllib3
@@ -27,7 +27,12 @@ __all__ = ["connect", "shutdown"]
 
 
 def connect(
-    app: Flask, agent: Agent | None = None, *, caller: str | None = None, **options: Any
+    app: Flask,
+    agent: Agent | None = None,
+    *,
+    caller: str | None = None,
+    tenant: str | None = None,
+    **options: Any,
 ) -> Client:
     """A ``Client`` whose requests go straight to the app.
 
@@ -36,6 +41,7 @@ def connect(
 
     :param agent: Which of the app's agents; by default the one whose card is at the root.
     :param caller: Be this caller, with no credential and without asking ``authenticate``.
+    :param tenant: The tenant that requests name.
     :param options: Keywords for ``Client``, such as a ``token`` to test authentication itself.
     """
     site = _site(app)
@@ -48,7 +54,8 @@ def connect(
     for scheme in ("http://", "https://"):
         session.mount(scheme, _WsgiAdapter(app, root, caller))
     prefix = (mounts[0] if mounts else site.main_mount).prefix
-    return Client(root + prefix, session=session, **{"retry_for": 0, **options})
+    query = f"?{urlencode({'tenant': tenant})}" if tenant else ""
+    return Client(root + prefix + query, session=session, **{"retry_for": 0, **options})
 
 
 def shutdown(app: Flask) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Final, Literal, Self, Unpack
+from urllib.parse import parse_qsl, urlsplit
 
 import requests
 
@@ -24,9 +25,11 @@ from .connection import Connection, Options
 from .credentials import TokenAuth, Trust, carries_credentials, without_credentials
 from .discovery import Discovery, read_card
 from .http import Http, new_session
-from .retry import with_retries
+from .retry import checked_timeout, with_retries
 from .sending import SendOptions, as_config, as_list, task_id_of
 from .stream import Stream
+
+_LONGEST_CONNECT: Final = 3600
 
 
 class Client:
@@ -75,11 +78,7 @@ class Client:
         trust = Trust([*named, *as_list(trusted_origins)], guarded=guarded)
         self._owns_session = session is None
         self._session = session or new_session()
-        http = Http(
-            self._session,
-            timeout if isinstance(timeout, tuple) else (min(timeout or 10, 10), timeout),
-            trust,
-        )
+        http = Http(self._session, _connect_and_read(timeout), trust)
         headers = dict(headers or {})
         if uris := ",".join(as_list(extensions)):
             headers[op.EXTENSIONS_HEADER] = uris
@@ -96,6 +95,7 @@ class Client:
         self._trusted_keys = trusted_keys
         #: The address that the client was given or, for a card, its first; without any query.
         self.url = named[0].partition("?")[0] if named else ""
+        self._tenant = _tenant_named(agent)
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"
@@ -129,7 +129,7 @@ class Client:
         """Send a message, and follow its task until it pauses or ends. Keywords as for ``send``."""
         return Stream(exchanges.stream(self._connection, content, options))
 
-    def subscribe(self, task: Task | str) -> Stream:
+    def subscribe(self, task: Task | Message | str) -> Stream:
         """Follow a task from its present state until it ends."""
         return Stream(exchanges.subscribe(self._connection, task_id_of(task), ENDED))
 
@@ -137,9 +137,9 @@ class Client:
         """Return the task once it pauses or ends. Raises ``DeadlineError`` after ``timeout``."""
         if isinstance(task, Message):
             return task
-        return exchanges.wait(self._connection, task_id_of(task), timeout)
+        return exchanges.wait(self._connection, task_id_of(task), checked_timeout(timeout))
 
-    def get_task(self, task: Task | str, *, history_length: int | None = None) -> Task:
+    def get_task(self, task: Task | Message | str, *, history_length: int | None = None) -> Task:
         """The task as it is now."""
         request = r.GetTaskRequest(id=task_id_of(task), history_length=history_length)
         found: Task = self._connection.call(op.GET_TASK, request)
@@ -167,7 +167,7 @@ class Client:
         for page in self._pages(op.LIST_TASKS, request):
             yield from page.tasks
 
-    def cancel(self, task: Task | str) -> Task:
+    def cancel(self, task: Task | Message | str) -> Task:
         """Cancel a task. Raises ``TaskNotCancelableError`` if it had already ended."""
         connection, request = self._connection, r.CancelTaskRequest(id=task_id_of(task))
         tries = 0
@@ -187,7 +187,7 @@ class Client:
         return with_retries(attempt, connection.options.retry_for, repeatable=True)
 
     def create_webhook(
-        self, task: Task | str, webhook: r.TaskPushNotificationConfig | str
+        self, task: Task | Message | str, webhook: r.TaskPushNotificationConfig | str
     ) -> r.TaskPushNotificationConfig:
         """Have the task's events posted to a URL."""
         config = as_config(webhook)
@@ -196,20 +196,22 @@ class Client:
         created: r.TaskPushNotificationConfig = self._connection.call(op.CREATE_WEBHOOK, config)
         return created
 
-    def get_webhook(self, task: Task | str, webhook_id: str) -> r.TaskPushNotificationConfig:
+    def get_webhook(
+        self, task: Task | Message | str, webhook_id: str
+    ) -> r.TaskPushNotificationConfig:
         """One of a task's webhooks."""
         request = r.GetTaskPushNotificationConfigRequest(task_id=task_id_of(task), id=webhook_id)
         found: r.TaskPushNotificationConfig = self._connection.call(op.GET_WEBHOOK, request)
         return found
 
-    def list_webhooks(self, task: Task | str) -> list[r.TaskPushNotificationConfig]:
+    def list_webhooks(self, task: Task | Message | str) -> list[r.TaskPushNotificationConfig]:
         """All of a task's webhooks."""
         request = r.ListTaskPushNotificationConfigsRequest(task_id=task_id_of(task))
         return [
             config for page in self._pages(op.LIST_WEBHOOKS, request) for config in page.configs
         ]
 
-    def delete_webhook(self, task: Task | str, webhook_id: str) -> None:
+    def delete_webhook(self, task: Task | Message | str, webhook_id: str) -> None:
         """Stop deliveries to a webhook."""
         request = r.DeleteTaskPushNotificationConfigRequest(task_id=task_id_of(task), id=webhook_id)
         self._connection.call(op.DELETE_WEBHOOK, request)
@@ -246,3 +248,17 @@ class Client:
                 raise InvalidAgentResponseError("The agent's pages go round in a circle.")
             seen.add(page.next_page_token)
             request = replace(request, page_token=page.next_page_token)
+
+
+def _connect_and_read(timeout: float | Sequence[float | None] | None) -> tuple[float, float | None]:
+    pair = timeout if isinstance(timeout, Sequence) else (min(timeout or 10, 10), timeout)
+    if 0 in pair:
+        raise ValueError("timeout must be above zero, or None for no limit.")
+    connect, read = map(checked_timeout, pair)
+    return connect or _LONGEST_CONNECT, read
+
+
+def _tenant_named(agent: str | AgentCard) -> str:
+    if isinstance(agent, str):
+        return dict(parse_qsl(urlsplit(agent).query)).get("tenant", "")
+    return agent.supported_interfaces[0].tenant if agent.supported_interfaces else ""

@@ -56,7 +56,8 @@ class Connection:
         self.options = options
         self._source = source
         self._http = http
-        self._lock = threading.RLock()
+        self._fetching = threading.Lock()
+        self._linking = threading.Lock()
         self._fetched: FetchedCard | None = None
         self._link: Link | None = None
 
@@ -64,14 +65,16 @@ class Connection:
         """Fetched once; with ``revalidate``, again whenever its caching headers say so."""
         if isinstance(self._source, AgentCard):
             return self._source
-        with self._lock:
+        # A card that is known is not held up by a slow fetch of the next.
+        if self._fetched and not revalidate:
+            return self._fetched.card
+        with self._fetching:
             known = self._fetched
             if known is None or (revalidate and not self.card_is_fresh):
-                self._fetched = self._source.fetch(known)
-                if known and self._fetched.card != known.card:
-                    # Calls under way keep the old transport, whose channel closes with the last.
-                    self._link = None
-                return self._fetched.card
+                fetched = self._source.fetch(known)
+                if known and fetched.card == known.card:
+                    fetched.card = known.card
+                known = self._fetched = fetched
             return known.card
 
     @property
@@ -89,9 +92,10 @@ class Connection:
 
     @property
     def link(self) -> Link:
-        with self._lock:
-            if self._link is None:
-                card = self.card()
+        card = self.card()
+        with self._linking:
+            # Calls under way keep an old card's transport, whose channel closes with the last.
+            if self._link is None or self._link.card is not card:
                 interface = self._choose(card)
                 self._link = Link(card, interface, self._transport(card, interface))
             return self._link

@@ -2,17 +2,18 @@
 
 import itertools
 import math
-import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
-from typing import TypeVar
+from typing import Final, TypeVar
 
+from ..concurrency import in_background
 from ..protocol import operations as op
-from ..protocol.card import IDEMPOTENCY_EXTENSION
+from ..protocol.card import IDEMPOTENCY_EXTENSION, RESUME_EXTENSION
 from ..protocol.content import Content
-from ..protocol.errors import A2AError, DeadlineError, TransportError, UnsupportedOperationError
+from ..protocol.errors import A2AError, DeadlineError, UnsupportedOperationError
 from ..protocol.fold import with_history
 from ..protocol.messages import Message, Task
 from ..protocol.requests import GetTaskRequest, SendMessageConfiguration, SubscribeToTaskRequest
@@ -23,6 +24,9 @@ from .retry import mark_doubtful, with_retries
 from .sending import SendOptions, send_request
 
 T = TypeVar("T")
+
+#: Even with no time to wait, a task that is at rest is returned.
+_FIRST_LOOK_SECONDS: Final = 1
 
 
 def send(
@@ -63,8 +67,14 @@ def stream(
     has_fallback: bool = False,
 ) -> Follower:
     request, headers = send_request(content, options, True)
-    follower = Follower(connection, AT_REST, is_reply=bool(request.message.task_id))
-    if connection.card().capabilities.streaming:
+    follower = Follower(connection, AT_REST, request.message if request.message.task_id else None)
+    card = connection.card()
+    # Only a stream of ours is sure to open with the task as the reply found it.
+    if request.message.task_id and not (
+        card.capabilities.streaming and card.supports(RESUME_EXTENSION)
+    ):
+        follower.recall(connection.call(op.GET_TASK, GetTaskRequest(id=request.message.task_id)))
+    if card.capabilities.streaming:
         _at_most_once(connection, lambda: follower.open(op.STREAM, request, headers), has_fallback)
     else:
         first = send(
@@ -86,24 +96,33 @@ def subscribe(
 
 
 def wait(connection: Connection, task_id: str, timeout: float | None) -> Task | Message:
-    started = time.monotonic()
-    try:
-        follower = subscribe(connection, task_id, AT_REST, math.inf if timeout is None else timeout)
-    except UnsupportedOperationError:  # it has ended
-        follower = _from_a_read(connection, task_id, AT_REST)
-    timer = threading.Timer((timeout or 0) - (time.monotonic() - started), follower.close)
-    timer.daemon = True
-    if timeout is not None and not follower.finished:
-        timer.start()
-    with closing(follower):
-        try:
+    if timeout is None:
+        with closing(_follow_to_rest(connection, task_id, math.inf)) as follower:
             return follower.result()
-        except TransportError:
-            if follower.closed.is_set():
-                raise DeadlineError(f"Task {task_id} is still running.") from None
-            raise
-        finally:
-            timer.cancel()
+    # In the background, since a request to a stalled agent lasts until the read timeout.
+    deadline = time.monotonic() + timeout
+    opening = in_background(lambda: _follow_to_rest(connection, task_id, timeout), "wait")
+    try:
+        follower = opening.result(max(timeout, _FIRST_LOOK_SECONDS))
+        if follower.finished:
+            return follower.result()
+        return in_background(follower.result, "wait").result(deadline - time.monotonic())
+    except TimeoutError:
+        raise DeadlineError(f"Task {task_id} has not come to rest in time.") from None
+    finally:
+        opening.add_done_callback(_close_if_opened)
+
+
+def _close_if_opened(opening: "Future[Follower]") -> None:
+    if opening.exception() is None:
+        opening.result().close()
+
+
+def _follow_to_rest(connection: Connection, task_id: str, timeout: float) -> Follower:
+    try:
+        return subscribe(connection, task_id, AT_REST, timeout)
+    except UnsupportedOperationError:  # it has ended
+        return _from_a_read(connection, task_id, AT_REST)
 
 
 def _from_a_read(connection: Connection, task_id: str, until: frozenset[TaskState]) -> Follower:

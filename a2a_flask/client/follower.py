@@ -15,7 +15,7 @@ from ..protocol.errors import (
     UnsupportedOperationError,
 )
 from ..protocol.fold import fold, state_after
-from ..protocol.messages import Event, Message, Task
+from ..protocol.messages import Event, Message, Task, TaskStatusUpdateEvent
 from ..protocol.operations import Operation
 from ..protocol.requests import GetTaskRequest, SubscribeToTaskRequest
 from ..protocol.states import AT_REST, TaskState
@@ -34,17 +34,18 @@ class Follower:
     """An iterator of events that ends only at one of the ``until`` states, or when closed."""
 
     def __init__(
-        self, connection: Connection, until: frozenset[TaskState], *, is_reply: bool = False
+        self, connection: Connection, until: frozenset[TaskState], reply: Message | None = None
     ) -> None:
         self.message: Message | None = None
         self._connection = connection
         self._until = until
-        self._is_reply = is_reply
+        self._reply = reply
         self._task: Task | None = None
         self._task_id = ""
         self._state = TaskState.UNSPECIFIED
         self._unfolded: list[Event] = []
         self._count = 0
+        self._opened_stale = False
         self._heard_at = 0.0
         self._last_id: str | None = None
         self.finished = False
@@ -107,12 +108,22 @@ class Follower:
             raise TransportError("The agent closed the stream before its first event.")
         self.begin(*first)
 
+    def recall(self, task: Task) -> None:
+        """Note the task that the reply is about to be sent to."""
+        self.before = None if task.state.ended else task
+
     def begin(self, event_id: str | None, event: Event) -> None:
-        if self._is_reply and isinstance(event, Task) and not event.state.ended:
-            self.before = event
+        if self._reply and isinstance(event, Task):
+            if self.before is None:
+                self.recall(event)
+            # Some servers open a reply's stream with the task as it was, still paused.
+            self._opened_stale = self._source is not None and not event.state.ended
+        elif self._reply and (task := self.before) and not isinstance(event, Message):
+            # Others open it with an update, and leave out all that came earlier.
+            question = TaskStatusUpdateEvent(task_id=task.id, status=task.status)
+            self._task = fold(task, [question, self._reply])
         self._first.append(self._note(event_id, event))
-        # Some servers open a reply's stream with the task as it was, still paused.
-        if self.before and self._source is not None:
+        if self._opened_stale:
             self.finished = False
 
     def _connect(self, operation: Operation, request: Any, headers: Mapping[str, str]) -> _Events:
@@ -164,7 +175,7 @@ class Follower:
                     not outlasts_pause or self._state in self._until
                 )
                 # The task as it was before a reply says nothing of the reply's turn.
-                meant = meant and not (self.before and self._count == 1)
+                meant = meant and not (self._opened_stale and self._count == 1)
                 self.finished = self.finished or (meant and not self.closed.is_set())
                 error: A2AError = TransportError("The stream was cut, and could not be resumed.")
             except (UnsupportedOperationError, MethodNotFoundError):

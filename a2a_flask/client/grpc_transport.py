@@ -1,11 +1,16 @@
 """The gRPC binding of the client."""
 
 import itertools
+import os
+import re
 import threading
 from collections.abc import Generator
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..concurrency import under_gevent
 from ..protocol import errors, protobuf
 from ..protocol import operations as op
 from ..protocol.card import AgentInterface
@@ -19,6 +24,13 @@ from .transports import Headers, Source, Transport
 import grpc  # isort: skip  (after protobuf, which names the extra if it is missing)
 
 _HTTP_ONLY = frozenset({"accept", "accept-encoding", "connection", "content-length", "user-agent"})
+_METADATA_NAME = re.compile(r"[0-9a-z_.-]+(?<!-bin)")
+
+
+@cache
+def _cooperate_with_gevent() -> None:
+    """Otherwise a call blocks every greenlet, and a stream never returns."""
+    import_module("grpc.experimental.gevent").init_gevent()
 
 
 class Grpc(Transport):
@@ -27,6 +39,8 @@ class Grpc(Transport):
     def __init__(self, interface: AgentInterface, http: Http, auth: Any, origin: Origin) -> None:
         super().__init__(interface, http, auth)
         self._origin = origin
+        if under_gevent():
+            _cooperate_with_gevent()
         options = [
             ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
             ("grpc.max_reconnect_backoff_ms", 2000),
@@ -79,15 +93,23 @@ class Grpc(Transport):
     def _metadata(self, headers: Headers) -> list[tuple[str, str]]:
         """By way of an HTTP request, so that any requests auth object works here too."""
         prepared = self._http.prepare("POST", str(self._origin), headers, self._auth)
-        pairs = ((name.lower(), value) for name, value in prepared.headers.items())
+        pairs = [(name.lower(), value) for name, value in prepared.headers.items()]
+        for name, value in pairs:
+            if not (_METADATA_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                raise ValueError(f"gRPC cannot carry the name or value of the header {name!r}.")
         return [(name, value) for name, value in pairs if name not in _HTTP_ONLY]
 
     def _tls(self) -> Any:
-        verify, cert = self._http.session.verify, self._http.session.cert
-        roots = Path(verify).read_bytes() if isinstance(verify, str) else None
+        settings = self._http.settings(self._origin)
+        verify, cert = settings["verify"], settings["cert"]
+        if verify is not True and not (verify and Path(verify).is_file()):
+            raise ValueError(
+                "For gRPC, the session's verify must be True or a file of certificates."
+            )
+        roots = None if verify is True else Path(verify).read_bytes()
         if not cert:
             return grpc.ssl_channel_credentials(roots)
-        chain, key = (cert, cert) if isinstance(cert, str) else cert
+        chain, key = (cert, cert) if isinstance(cert, str | os.PathLike) else cert
         return grpc.ssl_channel_credentials(roots, Path(key).read_bytes(), Path(chain).read_bytes())
 
     def _translated(self, error: Any) -> A2AError:
@@ -100,7 +122,9 @@ class Grpc(Transport):
             # gRPC has no code for "never sent"; these are its words when it has no connection.
             unsent = message.startswith(("failed to connect to all addresses", "DNS resolution"))
             return TransportError(
-                f"Cannot reach {self._origin}: {message}", maybe_delivered=not unsent
+                f"Cannot reach {self._origin}: {message}",
+                maybe_delivered=not unsent,
+                permanent="CERTIFICATE_VERIFY_FAILED" in message,
             )
         kind = errors.BY_GRPC_STATUS.get(status, errors.InternalError)
         kind = errors.TaskNotFoundError if status == "NOT_FOUND" else kind

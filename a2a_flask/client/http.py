@@ -64,22 +64,23 @@ class Http:
                 "The agent's address is not valid.", maybe_delivered=False, permanent=True
             ) from None
 
+    def settings(self, origin: Origin) -> Any:
+        """Proxies and TLS, from the session and the environment."""
+        if origin not in self._settings:
+            # Looking for proxies in the environment costs more than the request itself.
+            verify = None if self.session.verify is True else self.session.verify
+            self._settings[origin] = self.session.merge_environment_settings(
+                str(origin), {}, True, verify, None
+            )
+        return self._settings[origin]
+
     def send(self, request: requests.PreparedRequest, read_timeout: float | None = None) -> "Reply":
         origin = card_origin(request.url or "")
         self.trust.require(origin)
-        if origin not in self._settings:
-            # Looking for proxies in the environment costs more than the request itself.
-            self._settings[origin] = self.session.merge_environment_settings(
-                str(origin),
-                {},
-                True,
-                None if self.session.verify is True else self.session.verify,
-                None,
-            )
         timeout: Any = (self.timeout[0], read_timeout or self.timeout[1])
         try:
             response = self.session.send(
-                request, timeout=timeout, allow_redirects=False, **self._settings[origin]
+                request, timeout=timeout, allow_redirects=False, **self.settings(origin)
             )
         except _FAILURES as error:
             raise _translated(error, origin) from None

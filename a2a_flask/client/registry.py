@@ -1,15 +1,15 @@
 """Several agents: finding the right one, falling back to the next, asking many at once."""
 
-import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, Self, TypeVar, Unpack
 
-from ..concurrency import spawn
+from ..concurrency import in_background
 from ..protocol.card import AgentCard, AgentSkill, mode_covers
 from ..protocol.content import Content
 from ..protocol.errors import A2AError, DeadlineError, TransportError, UnavailableError
@@ -17,14 +17,14 @@ from ..protocol.messages import Message, Task
 from ..protocol.states import TaskState
 from . import exchanges
 from .client import Client
-from .retry import may_have_run
-from .sending import SendOptions
+from .retry import checked_timeout, may_have_run
+from .sending import SendOptions, as_list
 
 T = TypeVar("T")
 
 _DOWN_SECONDS: Final = 30
-#: A slow card goes on loading, and its agent is found next time.
-_CARD_SECONDS: Final = 10
+#: After this, an agent counts as down. Its card goes on loading, and may be there next time.
+_CARD_SECONDS: Final = 5
 #: A script may exit as soon as it has its answers, so late tasks are canceled before that.
 _CANCEL_SECONDS: Final = 0.5
 
@@ -82,7 +82,10 @@ class Registry:
         self._options = options
         self._agents: list[Client] = []
         self._failures: dict[Client, tuple[float, A2AError]] = {}
-        for agent in agents:
+        self._lock = threading.Lock()
+        #: The latest fetch of each card, and until when it is worth waiting for.
+        self._fetches: dict[Client, tuple[futures.Future[None], float]] = {}
+        for agent in as_list(agents):
             self.add(agent)
 
     def add(self, agent: str | AgentCard | Client, **options: Any) -> Client:
@@ -96,6 +99,7 @@ class Registry:
     def remove(self, agent: Client) -> None:
         """Forget an agent."""
         self._agents.remove(agent)
+        self._fetches.pop(agent, None)
         self._failures.pop(agent, None)
 
     def __iter__(self) -> Iterator[Client]:
@@ -120,18 +124,11 @@ class Registry:
         Cards are fetched again once their caching headers say so.
         """
         agents, down = list(self), self.down
-
-        def matches(agent: Client) -> bool:
-            card = agent._connection.known_card
-            return card is not None and any(
-                _fits(card, each, skill, tag, input_mode, output_mode) for each in _skills(card)
-            )
-
-        stale = [agent for agent in agents if not agent._connection.card_is_fresh]
-        _each_at_once([a for a in stale if a not in down], self._refresh, _CARD_SECONDS)
+        matches = partial(_has_skill, skill, tag, input_mode, output_mode)
+        self._refresh([agent for agent in agents if agent not in down])
         # Those that were down may be back, and are worth the wait only if nobody else fits.
         if not any(map(matches, agents)):
-            _each_at_once([a for a in stale if a in down], self._refresh, _CARD_SECONDS)
+            self._refresh([agent for agent in agents if agent in down])
         return sorted(filter(matches, agents), key=self.down.__contains__)
 
     def send(
@@ -181,24 +178,31 @@ class Registry:
         holds a ``DeadlineError``.
         """
         deadline = time.monotonic() + timeout
-        matching: list[Client] = []
-        if skill or tag:
-            _each_at_once(
-                [self], lambda _: matching.extend(self.find(skill=skill, tag=tag)), timeout
-            )
-        agents = matching[:] if skill or tag else list(self)
-        answers: dict[Client, Answer] = {}
+        wait = checked_timeout(timeout + _CANCEL_SECONDS if timeout >= 0 else timeout)
 
-        def ask(agent: Client) -> None:
+        def matches(agent: Client) -> bool:
+            return not (skill or tag) or _has_skill(skill, tag, None, None, agent)
+
+        def ask(agent: Client) -> Answer | None:
+            # Each on its own, so that one agent's slow card takes no time from the others.
+            self._refresh([agent] if skill or tag else [])
+            if not matches(agent) or time.monotonic() > deadline + _CANCEL_SECONDS:
+                return None
             try:
-                result = self._tracked(agent, partial(_ask_by, deadline, agent, content, options))
-                answers[agent] = Answer(agent, result)
+                call = partial(_ask_by, deadline, agent, content, options)
+                return Answer(agent, self._tracked(agent, call))
             except A2AError as error:
-                answers[agent] = Answer(agent, error=error)
+                return Answer(agent, error=error)
 
-        _each_at_once(agents, ask, deadline + _CANCEL_SECONDS - time.monotonic())
+        asked = {agent: in_background(partial(ask, agent), "registry") for agent in self}
+        futures.wait(asked.values(), wait)
         late = DeadlineError(f"The agent gave no result within {timeout:g} seconds.")
-        return [answers.get(agent) or Answer(agent, error=late) for agent in agents]
+        answers = {agent: each.done() and each.result() for agent, each in asked.items()}
+        return [
+            answer or Answer(agent, error=late)
+            for agent, answer in answers.items()
+            if answer or matches(agent)
+        ]
 
     def close(self) -> None:
         """Close every client."""
@@ -211,7 +215,23 @@ class Registry:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _refresh(self, agent: Client) -> None:
+    def _refresh(self, agents: list[Client]) -> None:
+        """Fetch the stale cards at once. One that hangs is waited for only the first time."""
+        stale = [agent for agent in agents if not agent._connection.card_is_fresh]
+        with self._lock:
+            for agent in stale:
+                if agent not in self._fetches or self._fetches[agent][0].done():
+                    fetch = in_background(partial(self._fetch_card, agent), "registry")
+                    self._fetches[agent] = fetch, time.monotonic() + _CARD_SECONDS
+            fetches = {agent: self._fetches[agent] for agent in stale}
+        for agent, (fetch, deadline) in fetches.items():
+            try:
+                fetch.result(deadline - time.monotonic())
+            except TimeoutError:
+                slow = DeadlineError(f"The card did not come within {_CARD_SECONDS} seconds.")
+                self._failures[agent] = (time.monotonic(), slow)
+
+    def _fetch_card(self, agent: Client) -> None:
         try:
             agent._connection.card(revalidate=True)
             self._failures.pop(agent, None)
@@ -244,48 +264,23 @@ def _ask_by(
         raise
 
 
-def _each_at_once(items: Sequence[T], work: Callable[[T], None], timeout: float) -> None:
-    """Work that is not done in time goes on in the background. An error of ours is raised here."""
-    deadline, raised = time.monotonic() + timeout, []
-
-    def run(item: T, done: threading.Event) -> None:
-        try:
-            work(item)
-        except Exception as error:
-            raised.append(error)
-        finally:
-            done.set()
-
-    events = [threading.Event() for _ in items]
-    for item, done in zip(items, events, strict=True):
-        # The copy carries the current trace along.
-        spawn(partial(contextvars.copy_context().run, run, item, done), "registry")
-    for done in events:
-        done.wait(max(deadline - time.monotonic(), 0))
-    if raised:
-        raise raised[0]
-
-
-def _skills(card: AgentCard) -> list[AgentSkill]:
-    return card.skills or [AgentSkill(id="")]
-
-
-def _fits(
-    card: AgentCard,
-    skill: AgentSkill,
+def _has_skill(
     skill_id: str | None,
     tag: str | None,
     input_mode: str | None,
     output_mode: str | None,
+    agent: Client,
 ) -> bool:
     def covers(modes: list[str], wanted: str | None) -> bool:
         return wanted is None or any(
             mode_covers(m, wanted) or mode_covers(wanted, m) for m in modes
         )
 
-    return (
+    card = agent._connection.known_card
+    return card is not None and any(
         skill_id in (None, skill.id)
         and (tag is None or tag.casefold() in map(str.casefold, skill.tags))
         and covers(skill.input_modes or card.default_input_modes, input_mode)
         and covers(skill.output_modes or card.default_output_modes, output_mode)
+        for skill in card.skills or [AgentSkill(id="")]
     )

@@ -13,6 +13,14 @@ T = TypeVar("T")
 
 _FIRST_PAUSE: Final = 0.05
 _MAX_PAUSE: Final = 5
+_LONGEST_TIMEOUT: Final = 1_000_000
+
+
+def checked_timeout(seconds: float | None) -> float | None:
+    """None for no limit. Sockets and locks refuse a very long one, infinity included."""
+    if seconds is not None and not seconds >= 0:
+        raise ValueError("A timeout must not be negative.")
+    return None if seconds is None or seconds > _LONGEST_TIMEOUT else seconds
 
 
 def is_passing(error: A2AError) -> bool:

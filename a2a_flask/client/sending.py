@@ -10,11 +10,11 @@ from ..protocol.messages import Message, Task, new_id
 
 
 class SendOptions(TypedDict, total=False):
-    """The keywords that ``Client.send`` describes."""
+    """The keywords that ``Client.send`` describes, for annotating a function that wraps it."""
 
     task: Task | Message | str | None
     context_id: str | None
-    references: Iterable[Task | str]
+    references: Iterable[Task | Message | str]
     metadata: dict[str, Any] | None
     accepted_output_modes: Iterable[str]
     history_length: int | None
@@ -58,7 +58,7 @@ def send_request(
     return request, {**options.get("headers", {}), op.IDEMPOTENCY_HEADER: key}
 
 
-def task_id_of(task: Task | str) -> str:
+def task_id_of(task: Task | Message | str) -> str:
     if isinstance(task, Message) or not task:
         raise ValueError("Expected a task or its id. A direct message has no task.")
     return task.id if isinstance(task, Task) else task

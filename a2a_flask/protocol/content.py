@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any, Final, TypeAlias, TypeVar
 
 from . import jsontext
@@ -11,7 +12,7 @@ from .messages import Artifact, Message, Part, Role
 from .states import TaskState
 
 #: ``str`` is text, ``bytes`` a file, parts stay as they are, and any other dict or list is data.
-Content: TypeAlias = str | bytes | Part | dict[str, Any] | list[Any]
+Content: TypeAlias = str | bytes | Part | Mapping[str, Any] | list[Any]
 
 T = TypeVar("T")
 _Holder = TypeVar("_Holder", Message, Artifact)
@@ -30,8 +31,9 @@ def as_parts(content: object) -> list[Part]:
         return [_checked_part(content)]
     if isinstance(content, list) and any(isinstance(item, Part) for item in content):
         return [part for item in content for part in as_parts(item)]
-    if isinstance(content, (dict, list)):
-        return [_checked_part(Part(data=content, media_type="application/json"))]
+    if isinstance(content, (Mapping, list)):
+        data = content if isinstance(content, list) else dict(content)
+        return [_checked_part(Part(data=data, media_type="application/json"))]
     raise TypeError(f"Content must be {_CONTENT_TYPES}, not {type(content).__name__}.")
 
 

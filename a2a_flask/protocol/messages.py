@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum, IntEnum
 from typing import Any, Final, Literal, TypeAlias
 
@@ -40,6 +40,11 @@ def new_id() -> str:
     variant = "89ab"[int(noise[0], 16) & 3]
     fraction = nanos * 4096 // 1_000_000
     return f"{clock[:8]}-{clock[8:]}-7{fraction:03x}-{variant}{noise[1:4]}-{noise[4:]}"
+
+
+def time_of(own_id: str) -> datetime:
+    """When ``new_id`` made an id, to the millisecond."""
+    return datetime.fromtimestamp(int(own_id[:8] + own_id[9:13], 16) / 1000, UTC)
 
 
 class Role(IntEnum):

@@ -3,18 +3,21 @@
 import itertools
 from dataclasses import dataclass, field, replace
 from types import TracebackType
-from typing import Any, Final, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from ..protocol import jsontext
 from ..protocol.content import Content, as_parts
 from ..protocol.messages import Artifact, Message, Part, Task, TaskArtifactUpdateEvent
-from ..store.base import Store
 from ..store.records import Entry
 from . import log
 from .claim import Claim
-from .incoming import Envelope, artifact_id
+from .incoming import Envelope
+from .origins import Origins
 from .outcomes import Outcome
 from .writer import Write
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
 
 ENVELOPE_NOTE: Final = "envelope"
 SAVED_NOTE: Final = "saved"
@@ -25,37 +28,56 @@ class Saved:
     """What a checkpoint or a pause keeps for later attempts and turns."""
 
     memory: dict[str, Any] = field(default_factory=dict)
-    #: The artifacts that were whole by then. A retry withdraws all others.
-    artifacts: list[str] = field(default_factory=list)
-    #: For each agent delegated to, the task of its that waits for an answer.
-    delegated: dict[str, str] = field(default_factory=dict)
+    #: Where the log ended then, and which artifacts were half written.
+    seq: int = 0
+    unfinished: list[str] = field(default_factory=list)
+    #: For each agent that was delegated to and asked a question, what its answer needs.
+    delegated: dict[str, Any] = field(default_factory=dict)
+
+    def not_kept(self, origins: Origins) -> list[str]:
+        """The artifacts that a retry withdraws."""
+        unfinished = set(self.unfinished)
+        return [name for name, made in origins.items() if made.seq > self.seq or name in unfinished]
 
 
 class Attempt:
     def __init__(
-        self, store: Store, claim: Claim, task: Task, start: Entry, envelope: Envelope, saved: Saved
+        self,
+        runtime: "Runtime",
+        claim: Claim,
+        start: Entry,
+        task: Task,
+        origins: Origins,
+        envelope: Envelope,
+        saved: Saved,
     ) -> None:
-        self.store = store
+        self.runtime = runtime
         self.claim = claim
+        self.start = start
         #: As it was just before the attempt's own first entry, ``start``.
         self.task = task
-        self.start = start
+        #: Of the artifacts that it keeps from then.
+        self.origins = origins
         self.envelope = envelope
         self.saved = saved
-        self.whole_artifacts = dict.fromkeys(saved.artifacts)
+        self.unfinished: set[str] = set()
         self.open_artifacts: dict[ArtifactWriter, None] = {}
         #: How often each content has been delegated.
         self.delegations: dict[str, int] = {}
         self._numbers = itertools.count(1)
 
     def next_artifact_id(self) -> str:
-        while (
-            new := artifact_id(self.claim.row.turn, next(self._numbers))
-        ) in self.whole_artifacts:
-            pass
-        return new
+        """The same in every attempt, so that a retry's artifact replaces its forerunner's.
+
+        And in no other task, whose artifacts a handler may pass on beside its own.
+        """
+        while True:
+            new = f"{self.task.id[-12:]}-{self.claim.row.turn}-{next(self._numbers)}"
+            if new not in self.origins:
+                return new
 
     def send(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
+        self.unfinished.add(artifact.artifact_id)
         self.claim.append(
             TaskArtifactUpdateEvent(
                 task_id=self.task.id,
@@ -66,7 +88,7 @@ class Attempt:
             )
         )
         if last_chunk:
-            self.whole_artifacts[artifact.artifact_id] = None
+            self.unfinished.discard(artifact.artifact_id)
 
     def close_artifacts(self) -> None:
         for writer in list(self.open_artifacts):
@@ -77,12 +99,14 @@ class Attempt:
 
     def finish(self, outcome: Outcome) -> Write:
         message = None if outcome.message is None else self.say(outcome.message)
-        return self.claim.finish(
-            outcome.state, message, self.notes() if outcome.state.paused else {}
-        )
+        if not outcome.state.paused:
+            return self.claim.finish(outcome.state, message, {})
+        # The caller is shown all that there is, so the next turn withdraws nothing.
+        self.unfinished.clear()
+        return self.claim.finish(outcome.state, message, self.notes())
 
     def notes(self) -> dict[str, bytes]:
-        saved = vars(replace(self.saved, artifacts=list(self.whole_artifacts)))
+        saved = vars(replace(self.saved, seq=self.claim.row.seq, unfinished=list(self.unfinished)))
         try:
             jsontext.check(saved)
         except (TypeError, ValueError) as error:

@@ -10,6 +10,7 @@ from ..protocol.errors import TaskNotFoundError
 from ..store.base import PAGE, Store
 from ..store.records import Change, Phase, TaskRow
 from . import log
+from .origins import origins_note, read_with_origins
 from .writer import Write
 
 if TYPE_CHECKING:
@@ -50,10 +51,10 @@ def _compact(runtime: "Runtime", rows: Iterable[TaskRow]) -> None:
         if runtime.draining:
             break
         with suppress(TaskNotFoundError):
-            task = log.read_task(runtime.store, row)
+            task, origins = read_with_origins(runtime.store, row)
             snapshot = log.entry_for(task, row.seq + 1)
             after = row._replace(phase=Phase.COMPACTED, seq=snapshot.seq, fence=log.new_fence())
-            notes = log.outline_note(task, snapshot)
+            notes = log.outline_note(task, snapshot) | origins_note(row, origins)
             batch.append(Write(Change(after, row.fence, row.seq, [snapshot], notes, compacts=True)))
         # Reading SQLite never blocks, so requests get their turn only if this yields.
         time.sleep(0)

@@ -1,24 +1,21 @@
 """A message as the agent's functions see it, with the conversation around it."""
 
-import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..protocol.errors import TaskNotFoundError
-from ..protocol.messages import Artifact, Message, Role, Task
-from ..store.base import PAGE, Store
-from ..store.records import Position, Scope, Search, TaskRow
+from ..protocol.messages import Message, Task
+from ..store.records import Scope, Search, TaskRow
+from .conversation import matching_rows, read_exchanges
 from .log import read_task
 
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
 T = TypeVar("T")
-
-_OWN_ARTIFACT_ID: Final = re.compile(r"turn-([0-9]{1,9})-")
-
-
-def artifact_id(turn: int, number: int) -> str:
-    """The same in every attempt, so that a retry's artifact replaces its forerunner's."""
-    return f"turn-{turn}-artifact-{number}"
+SourceT = TypeVar("SourceT")
 
 
 @dataclass
@@ -34,7 +31,9 @@ class Envelope:
 class Incoming:
     """What a ``before_task`` function is given, and the base of ``Turn``."""
 
-    def __init__(self, store: Store, scope: Scope, message: Message, envelope: Envelope) -> None:
+    def __init__(
+        self, runtime: "Runtime", scope: Scope, message: Message, envelope: Envelope
+    ) -> None:
         #: The caller's message.
         self.message = message
         #: The id that ``authenticate`` returned; None if the agent has no authentication.
@@ -47,7 +46,7 @@ class Incoming:
         self.extensions = list(envelope.extensions)
         #: The media types that the caller can take; empty if it did not say.
         self.accepted_output_modes = envelope.accepted_output_modes
-        self._store = store
+        self._runtime = runtime
         self._scope = scope
 
     @property
@@ -67,23 +66,27 @@ class Incoming:
         present message is not included.
         """
         messages = self._earlier_in_this_task()
-        rows = self._patiently(lambda: sorted(self._rows_in_context(), key=lambda row: row.id))
-        for row in reversed(rows):
+        store, search = self._runtime.store, Search(self._scope, self.message.context_id)
+        rows = self._patiently(lambda: list(matching_rows(store, search)))
+        for row in sorted(filter(self._came_earlier, rows), key=lambda row: row.id, reverse=True):
             if limit is not None and len(messages) >= limit:
                 break
-            if row.id != self.message.task_id and (task := self._read(row)):
-                messages[:0] = exchanges(task)
+            messages[:0] = self._read(read_exchanges, self._runtime, row) or []
+            # Reading SQLite never blocks, so other greenlets run only if this yields.
+            time.sleep(0)
         return messages if limit is None else messages[max(len(messages) - limit, 0) :]
 
     def referenced_tasks(self) -> list[Task]:
         """The tasks that the message refers to, leaving out any that are not this caller's."""
-        task_ids = dict.fromkeys(self.message.reference_task_ids)
-        rows = self._patiently(lambda: [self._store.task(each, self._scope) for each in task_ids])
-        return [task for row in rows if row and (task := self._read(row))]
+        store, task_ids = self._runtime.store, dict.fromkeys(self.message.reference_task_ids)
+        rows = self._patiently(lambda: [store.task(each, self._scope) for each in task_ids])
+        return [task for row in rows if row and (task := self._read(read_task, store, row))]
 
-    def _read(self, row: TaskRow) -> Task | None:
+    def _read(
+        self, read: Callable[[SourceT, TaskRow], T], source: SourceT, row: TaskRow
+    ) -> T | None:
         try:
-            return self._patiently(lambda: read_task(self._store, row))
+            return self._patiently(lambda: read(source, row))
         except TaskNotFoundError:  # purged since its row was read
             return None
 
@@ -94,37 +97,5 @@ class Incoming:
     def _earlier_in_this_task(self) -> list[Message]:
         return []
 
-    def _rows_in_context(self) -> Iterator[TaskRow]:
-        search, position = Search(self._scope, self.message.context_id), None
-        while True:
-            page = self._store.search(search, position, PAGE)
-            yield from page
-            if len(page) < PAGE:
-                return
-            position = Position(page[-1].updated, page[-1].id)
-
-
-def exchanges(task: Task) -> list[Message]:
-    """A task's history, with each turn's artifacts after the message that began the turn."""
-    turns = sum(message.role is Role.USER for message in task.history)
-    made_in: dict[int, list[Artifact]] = {}
-    for artifact in task.artifacts:
-        own = _OWN_ARTIFACT_ID.match(artifact.artifact_id)
-        made_in.setdefault(min(int(own[1]), turns) if own else turns, []).append(artifact)
-    messages, turn = [], 0
-    for message in task.history:
-        messages.append(message)
-        if message.role is Role.USER:
-            turn += 1
-            messages += (_as_message(artifact, task) for artifact in made_in.get(turn, ()))
-    return messages
-
-
-def _as_message(artifact: Artifact, task: Task) -> Message:
-    return Message(
-        message_id=f"{task.id}/{artifact.artifact_id}",
-        context_id=task.context_id,
-        task_id=task.id,
-        role=Role.AGENT,
-        parts=artifact.parts,
-    )
+    def _came_earlier(self, row: TaskRow) -> bool:
+        return True

@@ -1,8 +1,10 @@
 """The ``A2A_*`` keys of Flask's config, checked."""
 
 import difflib
+import json
 import logging
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -63,8 +65,19 @@ def _text(value: Any) -> str:
     return value.strip()
 
 
+def _structured(value: Any) -> Any:
+    """``from_prefixed_env`` parses a variable's JSON; ``os.environ`` leaves that to us."""
+    if not (isinstance(value, str) and re.match(r'\s*[\[{]\s*["\'{\]]', value)):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        raise ValueError("looks like JSON, but is not valid JSON") from None
+
+
 def _items(value: Any) -> list[Any]:
     """A list, or one item, or the comma-separated string that an environment variable gives."""
+    value = _structured(value)
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return list(value) if isinstance(value, (list, tuple, set)) else [value]
@@ -79,7 +92,7 @@ def _public_url(value: Any) -> str:
 
 def _grpc_urls(value: Any) -> str | dict[str, str]:
     """The first agent's address, or an address for each agent's id."""
-    if isinstance(value, Mapping):
+    if isinstance(value := _structured(value), Mapping):
         return {agent: _grpc_url(url) for agent, url in value.items()}
     return _grpc_url(value)
 

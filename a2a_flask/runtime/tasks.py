@@ -51,6 +51,11 @@ class Following:
     listener: Listener | None = None
     seq: int = 0
 
+    @property
+    def is_over(self) -> bool:
+        """Whether there is no event at all: it resumed after the task's last."""
+        return self.first is None and self.listener is not None and self.listener.finished
+
     def events(self) -> Iterator[Event]:
         """What follows ``first``, blocking until the last."""
         while self.listener and not self.listener.finished:
@@ -143,7 +148,7 @@ class Tasks:
         status = TaskStatus(state=row.state, timestamp=log.as_datetime(row.updated))
         task = Task(id=row.id, context_id=row.context_id, status=status, history=[message])
         change = Change(row, None, 0, [log.entry_for(task, 1)])
-        return self._accept(submission, DueTurn(change, task, {}), blank)
+        return self._accept(submission, DueTurn(change, task, {}, {}), blank)
 
     def _reply(
         self, submission: Submission, row: TaskRow, blank: Receipt | None
@@ -162,7 +167,7 @@ class Tasks:
         paused = self._runtime.turns.load(row)
         task = fold(paused.task, [log.event_in(entry)]) or paused.task
         change = Change(submitted, row.fence, row.seq, [entry])
-        return self._accept(submission, DueTurn(change, task, paused.notes), blank)
+        return self._accept(submission, replace(paused, change=change, task=task), blank)
 
     def _require_handler(self, scope: Scope) -> None:
         if scope.agent not in self._runtime.handlers:

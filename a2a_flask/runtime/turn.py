@@ -6,10 +6,12 @@ from typing import Any
 
 from ..protocol.content import Content, as_parts, checked, clone, round_trip
 from ..protocol.fold import fold
-from ..protocol.messages import Artifact, Message, Role, Task
+from ..protocol.messages import Artifact, Message, Role, Task, time_of
 from ..store.base import StoreError
+from ..store.records import TaskRow
 from .attempt import ArtifactWriter, Attempt
-from .incoming import Incoming, T, exchanges
+from .conversation import exchanges
+from .incoming import Incoming, T
 from .log import event_in
 
 
@@ -19,7 +21,7 @@ class Turn(Incoming):
     def __init__(self, attempt: Attempt) -> None:
         row = attempt.claim.row
         message = next(m for m in reversed(attempt.task.history) if m.role is Role.USER)
-        super().__init__(attempt.store, row.scope, clone(message), attempt.envelope)
+        super().__init__(attempt.runtime, row.scope, clone(message), attempt.envelope)
         #: 1, or more when the turn is run again after its process died.
         self.attempt = row.attempt
         self._attempt = attempt
@@ -96,5 +98,12 @@ class Turn(Incoming):
                 self.sleep(0.25)
 
     def _earlier_in_this_task(self) -> list[Message]:
-        messages = exchanges(clone(self._attempt.task))
+        messages = exchanges(clone(self._attempt.task), self._attempt.origins)
         return messages[: max(i for i, m in enumerate(messages) if m.role is Role.USER)]
+
+    def _came_earlier(self, row: TaskRow) -> bool:
+        """A caller that does not wait can start more tasks before this turn gets to look."""
+        task = self._attempt.task
+        if row.id <= task.id or self._claim.row.turn == 1:
+            return row.id < task.id
+        return task.status.timestamp is not None and time_of(row.id) <= task.status.timestamp

@@ -22,6 +22,7 @@ from .attempt import ENVELOPE_NOTE, SAVED_NOTE, Attempt, Saved
 from .claim import Claim, TurnCanceled
 from .handler import failure
 from .incoming import Envelope
+from .origins import Origins, read_with_origins
 from .writer import Write
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class DueTurn:
     #: Leaves the task WAITING. For a turn that is stored already, it changes nothing.
     change: Change
     task: Task
+    origins: Origins
     notes: dict[str, bytes]
 
 
@@ -64,9 +66,8 @@ class Turns:
 
     def load(self, row: TaskRow) -> DueTurn:
         store = self._runtime.store
-        return DueTurn(
-            Change(row, row.fence, row.seq), log.read_task(store, row), store.notes(row.id)
-        )
+        task, origins = read_with_origins(store, row)
+        return DueTurn(Change(row, row.fence, row.seq), task, origins, store.notes(row.id))
 
     def claim(self, due: DueTurn) -> Attempt | None:
         """Commit the change together with the turn's start. None if another process was first."""
@@ -74,8 +75,9 @@ class Turns:
         runtime.leases.ensure()
         saved = _read_note(Saved, due.notes.get(SAVED_NOTE))
         envelope = _read_note(Envelope, due.notes.get(ENVELOPE_NOTE))
-        kept = set(saved.artifacts)
-        withdrawn = [a.artifact_id for a in due.task.artifacts if a.artifact_id not in kept]
+        withdrawn = saved.not_kept(due.origins)
+        for artifact_id in withdrawn:
+            del due.origins[artifact_id]
         mine = waiting._replace(
             phase=Phase.RUNNING,
             owner=runtime.leases.worker,
@@ -103,7 +105,7 @@ class Turns:
         if head is None:
             return None
         self._running_tasks[row.id] = claim
-        return Attempt(runtime.store, claim, due.task, started, envelope, saved)
+        return Attempt(runtime, claim, started, due.task, due.origins, envelope, saved)
 
     def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""

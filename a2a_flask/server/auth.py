@@ -44,6 +44,10 @@ def ApiKey(  # noqa: N802
     return APIKeySecurityScheme(name=name, location=location, description=description)
 
 
+class _ScopeError(Exception):
+    """The credential is good, but not enough for this scheme. It may be for another."""
+
+
 class Authenticator:
     identify: Callable[[Any], object]
 
@@ -113,7 +117,7 @@ class Authenticator:
             raise TypeError(f"A caller's id must be a str or an int, not {type(found).__name__}.")
         granted = set(granted.split() if isinstance(granted, str) else granted or ())
         if missing := [scope for scope in self.scopes if scope not in granted]:
-            raise ForbiddenError(f"The credential lacks the scope {' '.join(missing)}")
+            raise _ScopeError(f"The credential lacks the scope {' '.join(missing)}")
         return str(found)
 
 
@@ -133,9 +137,15 @@ def authenticate(authenticators: Sequence[Authenticator], request: Request) -> s
         return ""
     offered = [(each, each.credential(request)) for each in authenticators]
     tries = [pair for pair in offered if pair[1] is not None]
+    shortfalls = []
     for authenticator, credential in tries or [pair for pair in offered if pair[0].optional]:
-        if caller := authenticator.caller(credential):
-            return caller
+        try:
+            if caller := authenticator.caller(credential):
+                return caller
+        except _ScopeError as error:
+            shortfalls.append(str(error))
+    if shortfalls:
+        raise ForbiddenError(shortfalls[0])
     if not tries and any(each.optional for each in authenticators):
         return ""
     logger.info("Refused a request from %r: no valid credential", request.remote_addr)

@@ -16,13 +16,17 @@ from ..protocol.errors import (
 )
 
 
+def limit_body(request: Request, limit: int) -> None:
+    """Before any hook: the first to touch the body fixes how much of it can be read."""
+    # A chunked body is cut at the maximum without a word, so one more byte is let in to tell.
+    request.max_content_length = limit + 1
+
+
 def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> Any:
     too_large = f"The body may have at most {limit} bytes (A2A_MAX_BODY_BYTES)"
     promised = get_content_length(request.environ) or 0
     if promised > limit:
         raise RequestTooLargeError(too_large)
-    # A chunked body is cut at the maximum without a word, so one more byte is let in to tell.
-    request.max_content_length = limit + 1
     try:
         body = request.get_data(cache=False)
     except HTTPException:

@@ -75,7 +75,10 @@ def public_card(mount: "Mount", root_url: str, tenant: str) -> AgentCard:
     agent, settings = mount.agent, mount.site.settings
     url = (settings.public_url or root_url) + mount.prefix
     rpc_url = url if url.count("/") > 2 else f"{url}/"
-    addresses = [(rpc_url, op.JSONRPC, op.VERSION), (url, op.REST, op.VERSION)]
+    addresses = [(rpc_url, op.JSONRPC, op.VERSION)]
+    # On REST, the tenant must be one segment of a path, and not one that the routes use.
+    if "/" not in tenant and tenant not in (".", "..", "tasks"):
+        addresses.append((url, op.REST, op.VERSION))
     if mount.grpc_url:
         addresses.append((mount.grpc_url, op.GRPC, op.VERSION))
     # Protocol 0.3 has no tenants.

@@ -42,7 +42,7 @@ def migrate() -> None:
 @_agent_option
 @click.option("--caller", help="Only this caller's.")
 @click.option("--state", type=click.Choice([s.name for s in TaskState if s], case_sensitive=False))
-@click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
+@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 def tasks(agent: str | None, caller: str | None, state: str | None, limit: int) -> None:
     """List tasks, the most recently updated first."""
     wanted = TaskState[state.upper()] if state else None

@@ -4,6 +4,7 @@ import logging
 import math
 import secrets
 
+from flask import current_app, has_request_context, request
 from werkzeug.exceptions import HTTPException
 
 from ..protocol import errors
@@ -29,9 +30,30 @@ def public_error(error: Exception) -> A2AError:
         )
     if isinstance(error, HTTPException) and error.code and error.code != 500:
         return from_http_status(error.code, error.description, dict(error.get_headers()))
+    if refusal := refusal_by_app(error):
+        return refusal
     reference = secrets.token_hex(6)
     logger.error("A request raised (reference %s)", reference, exc_info=error)
     return errors.InternalError(f"Internal error (reference {reference})")
+
+
+def refusal_by_app(error: Exception) -> A2AError | None:
+    """The 4xx that the app makes of an error of its own, as a JWT extension does of a bad token."""
+    if not has_request_context() or isinstance(error, A2AError | StoreError):
+        return None
+    if isinstance(error, HTTPException):
+        answer = error.response
+    else:
+        scopes = [
+            current_app.error_handler_spec[name][None] for name in (*request.blueprints, None)
+        ]
+        kinds = [kind for kind in type(error).__mro__ if kind not in Exception.__mro__]
+        handler = next((scope[kind] for scope in scopes for kind in kinds if kind in scope), None)
+        answer = handler and current_app.ensure_sync(handler)(error)
+    response = current_app.make_response(answer) if answer else None
+    if response is None or not 400 <= response.status_code < 500:
+        return None
+    return from_http_status(response.status_code, None, dict(response.headers))
 
 
 def from_http_status(status: int, message: object, headers: dict[str, str]) -> A2AError:

@@ -21,7 +21,7 @@ from ..protocol.errors import InvalidRequestError, UnsupportedOperationError
 from ..protocol.messages import StreamResponse
 from ..runtime.tasks import Following
 from .call import Call
-from .failures import error_headers, from_http_status, public_error
+from .failures import error_headers, from_http_status, public_error, refusal_by_app
 from .operations import perform
 from .site import Mount
 
@@ -117,18 +117,28 @@ def _perform(mount: Mount, operation: op.Operation, data: bytes, context: Any) -
         headers=headers,
         environ_overrides=environ,
     ):
-        if (refusal := app.preprocess_request()) is not None:
-            response = app.make_response(refusal)
-            status = response.status_code if response.status_code >= 400 else 403
-            raise from_http_status(status, None, dict(response.headers))
-        call = Call(mount, request)
-        call.settle_version(op.VERSION, (op.VERSION,))
         try:
-            params = protobuf.from_protobuf(operation.request, data)
-            jsontext.check(params)
-        except ValueError as error:
-            raise InvalidRequestError(f"The request is refused: {error}") from None
-        return perform(call, operation, load(operation.request, params)), call
+            return _perform_in_request(mount, operation, data)
+        except Exception as error:
+            if refusal := refusal_by_app(error):
+                raise refusal from None
+            raise
+
+
+def _perform_in_request(mount: Mount, operation: op.Operation, data: bytes) -> tuple[Any, Call]:
+    app = mount.site.app
+    if (refusal := app.preprocess_request()) is not None:
+        response = app.make_response(refusal)
+        status = response.status_code if response.status_code >= 400 else 403
+        raise from_http_status(status, None, dict(response.headers))
+    call = Call(mount, request)
+    call.settle_version(op.VERSION, (op.VERSION,))
+    try:
+        params = protobuf.from_protobuf(operation.request, data)
+        jsontext.check(params)
+    except ValueError as error:
+        raise InvalidRequestError(f"The request is refused: {error}") from None
+    return perform(call, operation, load(operation.request, params)), call
 
 
 def _unary(mount: Mount, operation: op.Operation, data: bytes, context: Any) -> bytes:

@@ -110,6 +110,11 @@ def _start(worker: Any, site: Site) -> Runtime:
         )
     if site.settings.database_url.kind == "memory" and worker.cfg.workers > 1:
         raise RuntimeError("A2A_DATABASE_URL: workers cannot share memory://. Use -w 1, or a file.")
+    if type(worker).__name__ == "SyncWorker":
+        logger.warning(
+            "gunicorn's sync worker serves one request at a time, and is killed when a stream or "
+            "a send lasts past --timeout. Start gunicorn with -k gevent."
+        )
     try:
         site.runtime.leases.ensure()
     except FormatError:

@@ -122,7 +122,7 @@ def _submit(
         submission.receiver = runtime.webhook_configs.check(webhook, call.version, path)
 
     def answer_directly(message: Message) -> object:
-        incoming = Incoming(runtime.store, scope, clone(message), envelope)
+        incoming = Incoming(runtime, scope, clone(message), envelope)
         answers = (function(incoming) for function in call.agent.before_task)
         return next((answer for answer in answers if answer is not None), None)
 

@@ -27,6 +27,10 @@ def serve(
         call.settle_version(op.VERSION, (op.VERSION,))
         response = perform(call, operation, load(operation.request, _params(call, operation, path)))
         if isinstance(response, Following):
+            if request.method == "GET" and response.is_over:
+                response.close()
+                # The one answer after which a browser's EventSource stops reconnecting.
+                return Response(status=204)
             return event_stream(
                 call,
                 response,

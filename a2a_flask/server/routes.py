@@ -24,6 +24,7 @@ from ..protocol import legacy
 from ..protocol import operations as op
 from ..protocol.card import CARD_PATH
 from . import console, jsonrpc, rest
+from .bodies import limit_body
 from .call import asked_version, check_ids
 from .commands import commands
 from .definition import Definition
@@ -71,6 +72,10 @@ def _register(agent: Definition, state: BlueprintSetupState) -> None:
     state.url_prefix = prefix or None
 
     def add(rules: list[str], endpoint: str, view: Callable[..., Response], *verbs: str) -> None:
+        # Extensions such as Flask-Limiter tell views apart by their names.
+        view = partial(view)
+        vars(view).update(__name__=endpoint, __qualname__=f"{mount.blueprint_name}.{endpoint}")
+        site.endpoints.add(f"{mount.blueprint_name}.{endpoint}")
         for rule in rules:
             state.add_url_rule(rule, endpoint, view, methods=verbs, merge_slashes=False)
 
@@ -168,13 +173,17 @@ def _settle_routing(app: Flask) -> None:
     This runs before any hook, and skips none: the error is still raised where Flask raises it.
     """
     asked, site = _the_request(), app.extensions[EXTENSION]
-    if app.view_functions.get(asked.endpoint or "") is console.serve and not console.is_on(site):
-        asked.url_rule, asked.view_args, asked.routing_exception = None, None, NotFound()
+    if (endpoint := asked.endpoint or "") in site.endpoints:
+        if endpoint.endswith(".console") and not console.is_on(site):
+            asked.url_rule, asked.view_args, asked.routing_exception = None, None, NotFound()
+        else:
+            limit_body(asked, site.settings.max_body_bytes)
     error = asked.routing_exception
     if isinstance(error, RoutingException):
         # Werkzeug redirects the bare script root, which is the address on a root agent's card.
         if asked.path == "/" and asked.method == "POST" and not site.main_mount.prefix:
             _hand_to(site.main_mount, asked, None)
+            limit_body(asked, site.settings.max_body_bytes)
     elif error is not None and (mount := _owner(site, error)):
         missing = isinstance(error, NotFound)
         _hand_to(mount, asked, NotFound("This agent has no such route") if missing else error)

@@ -28,6 +28,7 @@ class Site:
         self.app = app
         self.settings = Settings.from_config(app.config, app.instance_path)
         self.mounts: list[Mount] = []
+        self.endpoints: set[str] = set()
         self.created = datetime.now(UTC)
         self.created_under_gevent = under_gevent()
         self.card_json = lru_cache(maxsize=64)(served_card)

@@ -1,5 +1,6 @@
 """The interface between the runtime and a database."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import Final
@@ -156,6 +157,9 @@ class Store(ABC):
                     return
                 yield entry
                 cursor = entry.seq
+            if len(page) == PAGE:
+                # Reading SQLite never blocks, so other greenlets run only if this yields.
+                time.sleep(0)
 
     def each_in_phase(
         self, agent: str, phase: Phase, newest_first: bool = False

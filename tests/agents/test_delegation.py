@@ -8,7 +8,9 @@ from flask import Flask, request
 
 from a2a_flask import Agent, Client, TaskState, delegate
 from a2a_flask import protocol as p
-from tests.client.wire import closed_port
+from a2a_flask.testing import connect
+from tests.client.conftest import Peer
+from tests.client.wire import closed_port, snapshot
 from tests.support.scripted import counted, scripted_agent
 from tests.support.waiting import eventually
 
@@ -106,3 +108,64 @@ def test_a_retried_turn_finds_the_other_agents_task_again(gunicorn, inner):
         os.kill(server.children()[0], signal.SIGKILL)
         assert text + "".join(pieces) == stream.task.text == counted(100)
     assert len(list(inner.list_tasks())) == 1
+
+
+def test_an_answer_never_falls_back_to_an_agent_that_did_not_ask(run, inner, make_app):
+    standby = connect(make_app(scripted_agent("Standby"), A2A_OPEN_TASK_LIST=True))
+    available = [inner, standby]
+    client = run(lambda turn: delegate(turn, available))
+    asked = client.send("auth")
+    available.remove(inner)
+    assert client.send("hunter2", task=asked).state is TaskState.FAILED
+    assert list(standby.list_tasks()) == []
+
+
+def test_two_tenants_at_one_address_each_get_their_own_answer(run, make_app):
+    app = make_app()
+    one, two = connect(app, tenant="one"), connect(app, tenant="two & more")
+    client = run(lambda turn: [delegate(turn, one), delegate(turn, two)][0])
+    assert client.send("Friday", task=client.send("ask")).text == "answered Friday\nanswered Friday"
+
+
+@pytest.mark.parametrize(("keep", "remembered"), [(True, "2"), (False, "0")])
+def test_a_context_is_kept_on_request_and_never_shared_between_callers(make_app, keep, remembered):
+    back, front = Agent("Back", "Remembers."), Agent("Front", "Passes on.")
+    back.handler(lambda turn: str(len(turn.conversation())))
+    inner = connect(make_app(back))
+    front.handler(lambda turn: delegate(turn, inner, keep_context=keep))
+    app = make_app(front)
+    said = [connect(app, caller=name).send("x", context_id="c").text for name in "aba"]
+    assert said == ["0", "0", remembered]
+
+
+@pytest.fixture
+def polled(run, serve):
+    """An agent that cannot stream, and a client of ours that delegates to it."""
+    peer = Peer()
+    peer.card["capabilities"]["streaming"] = False
+    inner = Client(serve(peer))
+    return peer, run(lambda turn: delegate(turn, inner))
+
+
+def test_of_a_polled_answer_only_what_is_new_is_relayed(polled):
+    peer, client = polled
+    peer.result(snapshot("WORKING", "one"))
+    for state, text in ("WORKING", "one two"), ("WORKING", "ONE"), ("COMPLETED", "ONE TWO"):
+        peer.result(snapshot(state, text)["task"])
+    stream = client.stream("x")
+    chunks = [e for e in stream if isinstance(e, p.TaskArtifactUpdateEvent)]
+    assert [(c.artifact.text, c.append) for c in chunks] == [
+        *(("one", False), (" two", True), ("ONE", False), (" TWO", True))
+    ]
+    assert stream.task.text == "ONE TWO"
+
+
+@pytest.mark.parametrize("artifact_id", ["", "same"])
+def test_artifacts_that_share_an_id_are_all_relayed(polled, artifact_id):
+    peer, client = polled
+    answer = snapshot("COMPLETED")
+    answer["task"]["artifacts"] = [
+        {"artifactId": artifact_id, "parts": [{"text": t}]} for t in "ab"
+    ]
+    peer.result(answer)
+    assert client.send("x").text == "a\nb"

@@ -1,12 +1,12 @@
 """What a handler can ask of its turn."""
 
 import threading
+from contextlib import suppress
 
 import pytest
 
-from a2a_flask import Completed, InputRequired, Role, TaskState, TurnCanceled
+from a2a_flask import InputRequired, TaskState, TurnCanceled
 from a2a_flask import protocol as p
-from a2a_flask.store.base import StoreError
 from a2a_flask.store.sql.store import SqlStore
 
 
@@ -45,28 +45,6 @@ def test_memory_is_private_and_must_be_json(run, caplog):
     assert "hunter2" not in repr(client.send("good"))
     assert client.send("bad").state is TaskState.FAILED
     assert "turn.memory must be JSON" in caplog.text
-
-
-def test_the_conversation_has_earlier_tasks_turns_and_artifacts_in_order(run):
-    def handler(turn):
-        if turn.text.startswith("recall"):
-            limit = int(turn.text[6:]) if turn.text[6:] else None
-            return [[m.role is Role.USER, m.text] for m in turn.conversation(limit)]
-        turn.progress("thinking")
-        turn.artifact(turn.text.upper())
-        return InputRequired("And?") if turn.text in "ac" else Completed("Done")
-
-    client = run(handler)
-    client.send("elsewhere")
-    client.send("b", task=client.send("a", context_id="c"))
-    paused = client.send("c", context_id="c")
-    assert data_of(client.send("recall", task=paused)) == [
-        *([True, "a"], [False, "A"], [False, "And?"], [True, "b"], [False, "B"], [False, "Done"]),
-        *([True, "c"], [False, "C"], [False, "And?"]),
-    ]
-    client.send("e", context_id="d")
-    assert data_of(client.send("recall2", context_id="d")) == [[False, "E"], [False, "Done"]]
-    assert data_of(client.send("recall0", context_id="d")) == []
 
 
 def test_progress_is_streamed_and_kept_out_of_the_history(run):
@@ -138,23 +116,50 @@ def test_a_cancel_is_raised_at_the_next_yield_or_call(run, next_step):
     assert canceled.artifacts == []
 
 
-def test_the_conversation_waits_out_an_outage(run, monkeypatch):
-    client = run(lambda turn: [message.text for message in turn.conversation()])
-    client.send("first", context_id="c")
-    failures, search = [StoreError("down")] * 2, SqlStore.search
-
-    def flaky(*arguments):
-        if failures:
-            raise failures.pop()
-        return search(*arguments)
-
-    monkeypatch.setattr(SqlStore, "search", flaky)
-    assert (client.send("second", context_id="c").data, failures) == (["first", ""], [])
-
-
 def test_a_turn_runs_on_notes_that_a_later_version_extended(run, monkeypatch):
     client = run(lambda turn: turn.memory.get("n") or InputRequired("And?"))
     task = client.send("x")
     later = {"saved": b'{"memory": {"n": "kept"}, "new": 1}', "envelope": b'{"new": 1}'}
     monkeypatch.setattr(SqlStore, "notes", lambda *_: dict(later))
     assert client.send("y", task=task).text == "kept"
+
+
+def test_artifacts_of_other_tasks_are_passed_on_beside_our_own(run):
+    def handler(turn):
+        yield turn.text
+        yield from (task.artifacts[0] for task in turn.referenced_tasks())
+        yield "!"
+
+    client = run(handler)
+    others = [client.send(text) for text in ("bonjour", "hallo")]
+    assert client.send("hello", references=others).text == "hello!\nbonjour!\nhallo!"
+
+
+def test_what_the_caller_saw_at_a_pause_stays(run):
+    def handler(turn):
+        if turn.text == "again":
+            return "whole"
+        with suppress(KeyError), turn.open_artifact() as writer:
+            writer.write("partial")
+            raise KeyError
+        return InputRequired("Try again?")
+
+    client = run(handler)
+    assert client.send("again", task=client.send("x")).text == "partial\nwhole"
+
+
+def test_a_checkpoint_does_not_grow_with_the_artifacts_before_it(run, monkeypatch):
+    def handler(turn):
+        for _ in range(50):
+            turn.artifact("x")
+            turn.checkpoint()
+
+    sizes, commit = [], SqlStore.commit
+
+    def measuring(store, changes):
+        sizes.extend(len(note) for change in changes for note in change.notes.values())
+        return commit(store, changes)
+
+    monkeypatch.setattr(SqlStore, "commit", measuring)
+    assert len(run(handler).send("x").artifacts) == len(sizes) == 50
+    assert max(sizes) - min(sizes) <= 1

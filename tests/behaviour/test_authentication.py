@@ -69,6 +69,16 @@ def test_declared_scopes_are_enforced_with_403(reach, make_app):
         connect(token="read").send("x")
 
 
+def test_a_token_needs_the_scopes_of_just_one_alternative(reach, make_app):
+    agent = whoami()
+    for scope in "use", "admin":
+        agent.authenticate(Bearer(), name=scope, scopes=[scope])(lambda token: ("alice", token))
+    connect = reach(make_app(agent))
+    assert [connect(token=token).send("x").text for token in ("use", "admin")] == ["alice"] * 2
+    with pytest.raises(ForbiddenError):
+        connect(token="other").send("x")
+
+
 def test_the_function_can_answer_403_and_its_errors_stay_private(reach, make_app, caplog):
     agent = whoami()
 

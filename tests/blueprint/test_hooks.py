@@ -1,9 +1,13 @@
 """An agent beside the hooks and error pages of a Flask app."""
 
+import io
+
 import pytest
-from flask import abort, g, redirect
+from flask import Response, abort, g, redirect, request
+from flask_limiter import Limiter
 from flask_wtf import CSRFProtect
 
+from a2a_flask import Bearer
 from tests.blueprint.mounting import (
     CARD,
     SEND,
@@ -167,3 +171,50 @@ def test_a_stream_whose_response_is_dropped_gives_back_its_place(make_app):
     replies = [app.test_client().post("/message:stream", json={"message": message}) for _ in "12"]
     assert [reply.status_code for reply in replies] == [500, 200]
     replies[1].close()
+
+
+@pytest.mark.parametrize("path", [CARD, "/a2a" + CARD, "/a2a/tasks?contextId=c"])
+def test_flask_limiter_limits_each_route(app, path):
+    agent = scripted_agent()
+    limiter = Limiter(lambda: "everyone", app=app, storage_uri="memory://")
+    limiter.limit("1/hour")(agent.blueprint)
+    app.register_blueprint(agent.blueprint, url_prefix="/a2a")
+    http = app.test_client()
+    sent_task(http, "/a2a")
+    assert http.get(path).status_code == 200
+    assert is_json_error(http.get(path), 429)
+
+
+class BadTokenError(Exception):
+    pass
+
+
+def raise_bad_token(*_):
+    raise BadTokenError("hunter2")
+
+
+@pytest.mark.parametrize(
+    ("refuse", "place"),
+    [
+        (raise_bad_token, "hook"),
+        (raise_bad_token, "authenticate"),
+        (lambda _: abort(Response("<p>Log in", 401)), "authenticate"),
+    ],
+)
+def test_what_the_app_makes_a_refusal_is_one_in_json(app, caplog, refuse, place):
+    agent = scripted_agent()
+    app.register_error_handler(BadTokenError, lambda error: (f"<p>{error}", 401))
+    (app.before_request if place == "hook" else agent.authenticate(Bearer(), optional=True))(refuse)
+    app.register_blueprint(agent.blueprint)
+    for response in app.test_client().post("/", json=SEND), app.test_client().get("/tasks"):
+        assert is_json_error(response, 401)
+        assert "hunter2" not in response.text + caplog.text
+
+
+def test_a_hook_that_touches_the_body_does_not_lift_its_limit(new_app):
+    app, body = new_app(A2A_MAX_BODY_BYTES=1000), io.BytesIO(b" " * 1_000_000)
+    app.before_request(lambda: request.values.get("language"))
+    chunked = {"wsgi.input": body, "wsgi.input_terminated": True, "CONTENT_LENGTH": ""}
+    response = mount(app).post("/", content_type="application/json", environ_overrides=chunked)
+    assert is_json_error(response, 413)
+    assert body.tell() == 1001

@@ -7,7 +7,7 @@ from a2a_flask import protocol as p
 from tests.support.scripted import scripted_agent
 from tests.support.waiting import eventually
 
-from .wire import closed_port, snapshot
+from .wire import closed_port, snapshot, stalled
 
 MATH = {"id": "math", "tags": ["Numbers"], "inputModes": ["application/json"]}
 
@@ -135,3 +135,33 @@ def test_an_agent_that_starts_late_is_found_as_soon_as_it_is_needed(peer):
     assert (registry.find(skill="math"), len(registry.down)) == ([], 1)
     peer.card["name"] = "Up now"
     assert (len(registry.find(skill="math")), registry.down) == (1, {})
+
+
+def test_a_hung_agent_takes_no_time_from_those_that_are_asked_with_it(pair, serve, stack):
+    registry = Registry([serve(stalled(stack)), pair[1].url])
+    pair[1].stream(snapshot("COMPLETED", "second"))
+    (answer,) = registry.ask_all("x", skill="math", timeout=2)
+    assert answer.text == "second"
+
+
+def test_an_agent_whose_card_hangs_is_down_and_is_asked_for_it_once(
+    pair, serve, stack, monkeypatch
+):
+    hang, asked = stalled(stack), []
+    pair[0].card_headers["Cache-Control"] = "max-age=0"
+
+    def hangs_after_the_first(*arguments):
+        asked.append(True)
+        return (hang if asked[1:] else pair[0])(*arguments)
+
+    registry = Registry([serve(hangs_after_the_first), pair[1].url])
+    hung, _ = registry.find(skill="math")
+    monkeypatch.setattr("a2a_flask.client.registry._CARD_SECONDS", 0.2)
+    assert registry.send("x", skill="math").text == "second"
+    assert (list(registry.down), hung.card.name) == ([hung], "Peer")
+    assert registry.find(skill="unheard of") == []
+    assert eventually(lambda: asked[1:]) == [True]
+
+
+def test_one_url_needs_no_list(peer):
+    assert [agent.url for agent in Registry(peer.url).find()] == [peer.url]

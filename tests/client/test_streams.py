@@ -1,5 +1,6 @@
 """A cut stream is resumed or raises. Text is never repeated, lost or silently wrong."""
 
+import math
 import socket
 import threading
 
@@ -10,7 +11,7 @@ from a2a_flask import protocol as p
 from a2a_flask.protocol.card import RESUME_EXTENSION
 from a2a_flask.protocol.fold import WITHDRAWN_ARTIFACTS
 
-from .wire import chunk, snapshot, status, task
+from .wire import chunk, snapshot, stalled, status, task
 
 RETRY = status("WORKING", metadata={WITHDRAWN_ARTIFACTS: ["a"]})
 
@@ -75,6 +76,7 @@ def test_a_send_waits_even_if_the_agent_does_not_block(peer, client):
 
 
 def test_a_replys_stream_may_open_with_the_task_still_paused(peer, client):
+    peer.result(task("INPUT_REQUIRED", "old"))
     peer.stream(
         snapshot("INPUT_REQUIRED", "old"), status("WORKING"), chunk("new"), status("COMPLETED")
     )
@@ -152,6 +154,35 @@ def test_an_endless_event_is_refused(peer, client, monkeypatch):
 
 
 def test_the_old_question_is_not_taken_for_the_answer_to_a_reply(peer, client):
+    peer.result(task("INPUT_REQUIRED"))
     peer.stream(snapshot("INPUT_REQUIRED"))
     peer.stream(snapshot("COMPLETED", "new"))
     assert client.stream("x", task="t").result().text == "new"
+
+
+def test_a_reply_to_an_agent_that_cannot_stream_gives_all_of_its_turns_text(peer, client):
+    peer.card["capabilities"]["streaming"] = False
+    peer.result(task("INPUT_REQUIRED"))
+    peer.result(snapshot("INPUT_REQUIRED", "made at once"))
+    assert text_of(client.stream("x", task="t")) == ["made at once"]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_a_wait_ends_in_time_though_the_agent_has_stalled(peer, client, stack, streaming):
+    peer.card["capabilities"]["streaming"] = streaming
+    if not streaming:
+        peer.result(task("WORKING"))
+    peer.replies.append(stalled(stack))
+    with pytest.raises(p.DeadlineError):
+        client.wait("t", timeout=1.2)
+
+
+def test_an_endless_timeout_is_none_and_a_senseless_one_is_refused(peer):
+    peer.stream(snapshot("WORKING"), status("COMPLETED"))
+    with Client(peer.url, timeout=math.inf) as client:
+        assert client.wait("t", timeout=math.inf).state is TaskState.COMPLETED
+        with pytest.raises(ValueError, match="timeout"):
+            client.wait("t", timeout=-1)
+    for timeout in (0, -1, (0, 5), math.nan):
+        with pytest.raises(ValueError, match="timeout"):
+            Client(peer.url, timeout=timeout)

@@ -1,6 +1,9 @@
 """Small protocol documents for a scripted peer."""
 
 import socket
+import threading
+
+from werkzeug import Response
 
 
 def task(state, text=None, **more):
@@ -26,3 +29,10 @@ def closed_port(stack):
     bound = stack.enter_context(socket.socket())
     bound.bind(("127.0.0.1", 0))
     return f"http://127.0.0.1:{bound.getsockname()[1]}"
+
+
+def stalled(stack):
+    """A WSGI app that answers nothing until the test is over."""
+    over = threading.Event()
+    stack.callback(over.set)
+    return lambda *arguments: over.wait() and Response(status=503)(*arguments)

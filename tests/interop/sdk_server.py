@@ -35,6 +35,8 @@ class Scripted(AgentExecutor):
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         await task.start_work()
         if command == "ask":
+            if argument:
+                await task.add_artifact([types.Part(text=argument)])
             await task.requires_input(task.new_agent_message([types.Part(text="Which day?")]))
             return
         if command == "sleep":

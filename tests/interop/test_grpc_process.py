@@ -17,9 +17,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from flask import Flask, request
 
-from a2a_flask import Agent, Client, TaskState, TransportError
+from a2a_flask import Agent, Client, TaskState, TransportError, delegate
 from a2a_flask import protocol as p
 from a2a_flask.testing import connect
+from tests.client.wire import closed_port
 from tests.support.peers import grpc_process
 from tests.support.scripted import counted
 from tests.support.servers import SCRIPTED
@@ -38,6 +39,25 @@ def create_app():
     app = Flask(__name__)
     app.config.from_prefixed_env()
     app.before_request(lambda: ("", 429) if "X-Greedy" in request.headers else None)
+    app.before_request(lambda: {}["token"] if "X-Stranger" in request.headers else None)
+    app.register_error_handler(KeyError, lambda error: ("", 401))
+    app.register_blueprint(agent.blueprint)
+    return app
+
+
+def grpc_card(url):
+    return p.AgentCard(
+        name="Any",
+        supported_interfaces=[p.AgentInterface(url=url, protocol_binding="GRPC")],
+        capabilities=p.AgentCapabilities(streaming=True),
+    )
+
+
+def create_delegating_app():
+    app, agent = Flask(__name__), Agent("Front", "Passes everything on, over gRPC.")
+    app.config.from_prefixed_env()
+    inner = Client(grpc_card(app.config["INNER"]))
+    agent.handler(lambda turn: delegate(turn, inner))
     app.register_blueprint(agent.blueprint)
     return app
 
@@ -81,12 +101,8 @@ def dial(stack):
         session = stack.enter_context(requests.Session())
         session.verify = str(trusting) if trusting else True
         session.cert = identity and tuple(map(str, identity))
-        card = p.AgentCard(
-            name="Any",
-            supported_interfaces=[p.AgentInterface(url=url, protocol_binding="GRPC")],
-            capabilities=p.AgentCapabilities(streaming=True),
-        )
-        return stack.enter_context(Client(card, session=session, retry_for=0, **options))
+        options = {"session": session, "retry_for": 0, **options}
+        return stack.enter_context(Client(grpc_card(url), **options))
 
     return make_client
 
@@ -101,6 +117,33 @@ def test_with_tls_only_a_client_that_trusts_the_certificate_gets_through(start, 
         assert not failure.value.maybe_delivered
 
 
+def test_trust_is_set_as_it_is_for_http(start, dial, tmp_path, monkeypatch):
+    chain, key = certificate(tmp_path, "server")
+    url = f"https://{start('--tls-cert', chain, '--tls-key', key).address}"
+    with pytest.raises(TransportError) as failure:
+        dial(url, retry_for=600).send("hello")
+    assert failure.value.permanent
+    with pytest.raises(ValueError, match="verify"):
+        dial(url, tmp_path).send("hello")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(chain))
+    assert dial(url).send("hello").text == "hello"
+
+
+@pytest.mark.parametrize("headers", [{"X+Y": "1"}, {"X-Id-Bin": "1"}, {"X-Name": "José"}])
+def test_a_header_that_grpc_cannot_carry_is_the_callers_mistake(dial, stack, headers):
+    with pytest.raises(ValueError, match="gRPC cannot carry"):
+        dial(closed_port(stack), headers=headers).send("hello")
+
+
+def test_a_gevent_worker_serves_on_while_it_streams_from_a_grpc_agent(start, gunicorn):
+    app = f"{__name__}:create_delegating_app()"
+    with Client(gunicorn(app=app, INNER=start().address).url, timeout=60, retry_for=0) as client:
+        with client.stream("count 2 600") as stream:
+            assert next(stream.iter_text()) == "0 "
+            assert client.send("hello").text == "hello"
+        assert client.cancel(stream.task).state is TaskState.CANCELED
+
+
 def test_a_client_certificate_names_the_caller_and_the_apps_hooks_apply(start, dial, tmp_path):
     (chain, key), ann, eve = (certificate(tmp_path, name) for name in ("server", "ann", "eve"))
     options = ["--tls-cert", chain, "--tls-key", key, "--tls-client-ca", ann[0]]
@@ -113,6 +156,8 @@ def test_a_client_certificate_names_the_caller_and_the_apps_hooks_apply(start, d
             dial(url, chain, identity).send("who")
     with pytest.raises(p.RateLimitedError):
         dial(url, chain, ann, headers={"X-Greedy": "1"}).send("who")
+    with pytest.raises(p.UnauthenticatedError):
+        dial(url, chain, ann, headers={"X-Stranger": "1"}).send("who")
 
     files = [path.read_bytes() for path in (chain, ann[1], ann[0])]
     with grpc.secure_channel(address, grpc.ssl_channel_credentials(*files)) as channel:

@@ -120,3 +120,10 @@ def test_the_extended_card_needs_the_token(client, connect):
     assert [skill.id for skill in client.extended_card().skills] == ["private"]
     with pytest.raises(p.UnauthenticatedError):
         connect("wrong").extended_card()
+
+
+def test_a_streamed_reply_folds_to_the_whole_task(client):
+    stream = client.stream("final", task=client.send("ask draft").id)
+    assert "".join(stream.iter_text()) == "final"
+    assert stream.result().text == client.get_task(stream.task).text == "draft\nfinal"
+    assert [message.text for message in stream.task.history] == ["ask draft", "Which day?", "final"]

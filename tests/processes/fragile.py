@@ -98,6 +98,19 @@ def build(turn, stage):
         roof.write(" and finished")
 
 
+def midway(turn, stage):
+    """Its checkpoint comes while an artifact is half written. Only the third attempt ends."""
+    if turn.attempt == 1:
+        half = turn.open_artifact()
+        half.write("half")
+        turn.artifact("whole")
+        turn.checkpoint()
+        half.close()
+    turn.artifact(f"attempt {turn.attempt}")
+    if turn.attempt < 3:
+        turn.sleep(FOR_EVER)
+
+
 def deaf(turn, stage):
     """Hears of no cancellation, and writes once its gate opens."""
     try:
@@ -129,7 +142,7 @@ def flood(turn, stage, chunks, size):
         yield "x" * int(size)
 
 
-COMMANDS = {f.__name__: f for f in (hold, halves, recite, build, deaf, nap, burn, flood)}
+COMMANDS = {f.__name__: f for f in (hold, halves, recite, build, midway, deaf, nap, burn, flood)}
 
 
 def act(turn):

@@ -49,6 +49,16 @@ def test_a_retry_starts_from_the_last_checkpoint(start, client_of, stage, shared
     assert client.get_task(task) == task
 
 
+def test_only_what_was_whole_at_the_checkpoint_outlives_two_deaths(start, client_of, stage):
+    client = client_of(start(RETRIES=2, **LEASE))
+    task = client.send("midway", wait=False)
+    for attempt in (1, 2):
+        eventually(lambda: f"attempt {attempt}" in client.get_task(task).text)  # noqa: B023
+        os.kill(stage.pid_running(task, attempt), signal.SIGKILL)
+
+    assert client.wait(task).text == "whole\nattempt 3"
+
+
 def test_a_task_fails_once_its_retries_are_used_up(start, client_of, stage):
     client = client_of(start(RETRIES=1, **LEASE))
     task = client.send("hold", wait=False)

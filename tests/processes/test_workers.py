@@ -27,3 +27,8 @@ def test_any_process_serves_any_task(gunicorn, shared_database):
         with one.stream("sleep 600") as stream:
             other.cancel(stream.task)
             assert stream.result().state is TaskState.CANCELED
+
+
+def test_gunicorns_default_worker_is_warned_of(gunicorn):
+    assert "-k gevent" in gunicorn(worker_class="sync").log
+    assert "-k gevent" not in gunicorn().log

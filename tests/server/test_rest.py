@@ -147,3 +147,18 @@ def test_a_webhook_keeps_its_id_and_reads_do_not_show_its_credentials(http, serv
 def test_another_sites_page_cannot_cancel_with_an_empty_form(http):
     response = http.post("/tasks/x:cancel", headers={"Origin": "https://elsewhere.example"})
     assert (response.status_code, reason(response.json)) == (415, "CONTENT_TYPE_NOT_SUPPORTED")
+
+
+def test_a_browser_that_resumes_after_the_last_event_is_told_to_stop(http):
+    task = http.post("/message:send", json={"message": message("hello")}).json["task"]
+    path = f"/tasks/{task['id']}:subscribe"
+    statuses = [
+        http.get(path, headers={"Last-Event-ID": n}, buffered=True).status_code for n in "34"
+    ]
+    assert statuses == [200, 204]
+
+
+@pytest.mark.parametrize("tenant", ["a/b", "..", "tasks"])
+def test_a_tenant_that_no_path_can_hold_is_offered_no_rest(http, tenant):
+    card = http.get("/.well-known/agent-card.json", query_string={"tenant": tenant}).json
+    assert [each["protocolBinding"] for each in card["supportedInterfaces"]] == ["JSONRPC"]

@@ -138,3 +138,16 @@ def test_a_file_that_is_no_database_is_the_stores_error(open_at, tmp_path):
     for path in ("notes.txt", "notes.txt/a2a.db", "."):
         with pytest.raises(StoreError):
             open_at(f"sqlite:///{tmp_path}/{path}").migrate()
+
+
+def test_postgresql_tables_may_live_in_the_apps_own_schema(open_at, new_database):
+    run_sql(url := new_database("postgres"), "CREATE SCHEMA own")
+    url += "?options=-csearch_path%3Down"
+    row = create(open_at(url))
+    assert open_at(url).task(row.id) == row
+
+
+def test_a_redis_url_that_asks_for_text_serves_too(open_at, new_database):
+    store = open_at(new_database("redis") + "&decode_responses=True")
+    row = create(store)
+    assert store.task(row.id) == row

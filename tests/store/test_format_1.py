@@ -30,6 +30,8 @@ def archivist():
 
     @agent.handler(retries=1)
     def carry_on(turn):
+        if turn.text == "recall":
+            return [message.text for message in turn.conversation()]
         return f"{turn.text}, attempt {turn.attempt}, {turn.memory}, {turn.metadata}"
 
     return agent
@@ -61,7 +63,7 @@ def test_a_database_of_the_first_format_carries_on(make_app, new_database, serve
     app = make_app(archivist(), A2A_DATABASE_URL=url, **CONFIG)
     with connect(app, caller="Zoë") as client, connect(app, caller="bob") as stranger:
         tasks = {task.context_id: task for task in client.list_tasks(include_artifacts=True)}
-        assert sorted(tasks) == ["compacted", "ended", "paused", "running"]
+        assert sorted(tasks) == ["compacted", "ended", "paused", "revised", "running"]
         assert list(stranger.list_tasks()) == []
 
         for name in ("compacted", "ended"):
@@ -69,6 +71,9 @@ def test_a_database_of_the_first_format_carries_on(make_app, new_database, serve
             assert [message.text for message in tasks[name].history] == ["stream"]
         repeat = client.send("stream", context_id="ended", idempotency_key="order-1")
         assert repeat == tasks["ended"]
+
+        recalled = client.send("recall", context_id="revised").data
+        assert recalled == ["draft", "first draft", "Good?", "no", "second draft"]
 
         assert list(client.list_tasks(context_id="paused", state=TaskState.INPUT_REQUIRED))
         answered = client.send("Friday", task=tasks["paused"])

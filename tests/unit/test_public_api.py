@@ -13,10 +13,11 @@ import a2a_flask
 from a2a_flask import protocol, testing
 
 TOP_LEVEL = """
-    A2AError Agent AgentCard AgentSkill Answer ApiKey Artifact AuthRequired Basic Bearer Client
-    Completed Failed ForbiddenError Incoming InputRequired InvalidParamsError Message Outcome Part
-    Registry Rejected Role Stream Task TaskState TransportError Turn TurnCanceled delegate
-    read_webhook task_ended task_paused task_submitted turn_started
+    A2AError Agent AgentCard AgentSkill Answer ApiKey Artifact ArtifactWriter AuthRequired Basic
+    Bearer Client Completed Failed ForbiddenError Incoming InputRequired InvalidParamsError Message
+    Notification Outcome Part Registry Rejected Role SendOptions Stream Task TaskState
+    TransportError Turn TurnCanceled delegate read_webhook task_ended task_paused task_submitted
+    turn_started
 """
 ERRORS = """
     A2A ContentTypeNotSupported Deadline ExtendedAgentCardNotConfigured ExtensionSupportRequired
@@ -61,3 +62,41 @@ def test_a_client_loads_nothing_of_the_server_and_a_server_no_extra():
     assert "requests" in client
     assert not client & {"flask", "gevent", "peewee", *extras}
     assert not loaded_by("from a2a_flask import Agent") & extras
+
+
+TYPED_PROGRAM = """
+from typing import TypedDict, Unpack
+from a2a_flask import ArtifactWriter, Client, Outcome, Registry, SendOptions, Turn, delegate
+
+class Order(TypedDict):
+    item: str
+
+def order(client: Client, wanted: Order, **options: Unpack[SendOptions]) -> None:
+    sent = client.send(wanted, **options)
+    client.send("more", references=[client.get_task(sent), sent])
+    client.subscribe(sent).result().state
+    client.cancel(sent)
+
+def hand_over(turn: Turn, registry: Registry) -> Outcome:
+    writer: ArtifactWriter = turn.open_artifact()
+    writer.write("Asking")
+    return delegate(turn, registry)
+"""
+
+
+def test_natural_calls_pass_strict_mypy(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        "--config-file=",
+        f"--cache-dir={tmp_path}",
+    ]
+    checked = subprocess.run(
+        [*command, "--follow-imports=silent", "-c", TYPED_PROGRAM],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert checked.returncode == 0, checked.stdout

@@ -1,5 +1,6 @@
 """Settings are checked when the blueprint is registered."""
 
+import json
 from dataclasses import fields
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def settings_of(**config):
         ("A2A_PUSH_ALLOW", ["10.0.0.0/33"]),
         ("A2A_PUSH_ALLOW", ["https://example.com"]),
         ("A2A_PUSH_KEYS", ["hunter2"]),
+        ("A2A_PUSH_KEYS", f"['{'hunter2' * 5}']"),
         ("A2A_SIGNING_KEYS", ["hunter2"]),
         ("A2A_OPEN_TASK_LIST", "perhaps"),
     ],
@@ -62,6 +64,13 @@ def test_values_may_be_strings_from_the_environment():
     assert (settings.public_url, settings.retention_days) == ("https://example.com/app", None)
     assert settings.push_allow.might_allow("10.9.9.9")
     assert not settings_of(A2A_PUSH_ALLOW="").push_allow
+
+
+def test_a_variables_json_is_read_though_flask_has_not_parsed_it():
+    keys = ["a" * 32, "b" * 32]
+    settings = settings_of(A2A_PUSH_KEYS=json.dumps(keys), A2A_GRPC_URL='{"Scripted": "[::1]:1"}')
+    assert (settings.push_keys, settings.grpc_url) == (tuple(keys), {"Scripted": "[::1]:1"})
+    assert settings_of(A2A_GRPC_URL="[::1]:1").grpc_url == "[::1]:1"
 
 
 def test_a_misspelt_key_is_pointed_out(caplog):

@@ -59,15 +59,14 @@ class AnswerPrinter:
         self._earlier: list[Artifact] = []
         self._replaced = False
 
-    def follow(self, stream: Stream, *, is_reply: bool = False, past_pauses: bool = False) -> Exit:
+    def follow(self, stream: Stream, *, past_pauses: bool = False) -> Exit:
+        if before := stream._follower.before:
+            self._earlier, self._text = before.artifacts, TextCursor(before)
         with stream:
             try:
                 for count, event in enumerate(stream):
                     # A reply's stream opens with the task as it was, perhaps still paused.
-                    stale = is_reply and not count and not state_after(event).ended
-                    if stale and isinstance(event, Task):
-                        self._earlier = event.artifacts
-                        self._text = TextCursor(event)
+                    stale = before and not count
                     self._hear(event, stream, past_pauses)
                     if state_after(event).paused and not (stale or past_pauses):
                         break

@@ -95,7 +95,7 @@ class Chat:
             raise
         answer = AnswerPrinter(self._style)
         try:
-            return answer.follow(stream, is_reply=bool(self._paused_task))
+            return answer.follow(stream)
         except KeyboardInterrupt:
             if not (self._at_keyboard and answer.task_id):
                 raise

@@ -127,7 +127,7 @@ def send(
         style.folder.mkdir(parents=True, exist_ok=True)  # fails before the work, if it fails
     answer = AnswerPrinter(style)
     if not no_wait:
-        return answer.follow(client.stream(parts, **options), is_reply=bool(task_id))
+        return answer.follow(client.stream(parts, **options))
     result = client.send(parts, wait=False, **options)
     if isinstance(result, Task) and not (style.as_json or style.events):
         Terminal().line(result.id)

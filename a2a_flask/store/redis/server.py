@@ -71,8 +71,10 @@ class Server:
     def _client(self) -> Any:
         address = self._address
         pool_class: Any = redis.BlockingConnectionPool
+        # A URL that the app shares may ask for text, but the store reads bytes.
+        options = {name: v for name, v in self._options.items() if name != "decode_responses"}
         # redis-py knows the types of its options. Those of a URL override the keywords.
-        url = f"{'rediss' if address.tls else 'redis'}://?{urlencode(self._options)}"
+        url = f"{'rediss' if address.tls else 'redis'}://?{urlencode(options)}"
         try:
             pool = pool_class.from_url(
                 url,

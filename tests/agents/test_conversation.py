@@ -1,0 +1,106 @@
+"""What ``turn.conversation()`` recalls."""
+
+import threading
+
+import pytest
+
+from a2a_flask import Agent, Artifact, Completed, InputRequired, Part, Role
+from a2a_flask.runtime import housekeeping
+from a2a_flask.store.base import StoreError
+from a2a_flask.store.sql.store import SqlStore
+from a2a_flask.testing import connect
+from tests.support.scripted import counted
+
+
+def recall(turn):
+    return [message.text for message in turn.conversation()]
+
+
+def test_the_conversation_has_earlier_tasks_turns_and_artifacts_in_order(run):
+    def handler(turn):
+        if turn.text.startswith("recall"):
+            limit = int(turn.text[6:]) if turn.text[6:] else None
+            return [[m.role is Role.USER, m.text] for m in turn.conversation(limit)]
+        turn.progress("thinking")
+        turn.artifact(turn.text.upper())
+        return InputRequired("And?") if turn.text in "ac" else Completed("Done")
+
+    client = run(handler)
+    client.send("elsewhere")
+    client.send("b", task=client.send("a", context_id="c"))
+    paused = client.send("c", context_id="c")
+    assert client.send("recall", task=paused).artifacts[-1].data == [
+        *([True, "a"], [False, "A"], [False, "And?"], [True, "b"], [False, "B"], [False, "Done"]),
+        *([True, "c"], [False, "C"], [False, "And?"]),
+    ]
+    client.send("e", context_id="d")
+    assert client.send("recall2", context_id="d").data == [[False, "E"], [False, "Done"]]
+    assert client.send("recall0", context_id="d").data == []
+
+
+def test_the_conversation_waits_out_an_outage(run, monkeypatch):
+    client = run(recall)
+    client.send("first", context_id="c")
+    failures, search = [StoreError("down")] * 2, SqlStore.search
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return search(*arguments)
+
+    monkeypatch.setattr(SqlStore, "search", flaky)
+    assert (client.send("second", context_id="c").data, failures) == (["first", ""], [])
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_an_artifact_belongs_to_the_turn_that_last_wrote_it(make_app, any_database, compacted):
+    agent, seen = Agent("Editor", "Names its own artifacts."), []
+
+    @agent.handler
+    def edit(turn):
+        seen.append(recall(turn))
+        turn.artifact(Artifact(artifact_id=turn.text[0], parts=[Part(text=turn.text.upper())]))
+        return InputRequired("And?") if turn.text != "b2" else None
+
+    app = make_app(agent, A2A_DATABASE_URL=any_database, A2A_RESUME_SECONDS=0)
+    with connect(app) as client:
+        task = client.send("b2", task=client.send("b1", task=client.send("a1", context_id="c")))
+        if compacted:
+            housekeeping.tidy(app.extensions["a2a_flask"].runtime)
+        client.send("next", context_id=task.context_id)
+    assert seen[2] == ["a1", "A1", "And?", "b1", "B1", "And?"]
+    assert seen[3] == ["a1", "A1", "And?", "b1", "And?", "b2", "B2"]
+
+
+def test_tasks_that_were_started_later_are_left_out(run):
+    all_sent = threading.Event()
+    client = run(lambda turn: all_sent.wait(60) and [m for m in recall(turn) if m.startswith("m")])
+    tasks = [client.send(text, context_id="c", wait=False) for text in ("m1", "m2", "m3")]
+    all_sent.set()
+    assert [client.wait(task).data for task in tasks] == [[], ["m1"], ["m1", "m2"]]
+
+
+def test_a_reply_recalls_a_task_that_came_while_its_own_was_paused(run):
+    client = run(
+        lambda turn: {"ask": InputRequired("And?"), "aside": None}.get(turn.text, recall(turn))
+    )
+    paused = client.send("ask", context_id="c")
+    client.send("aside", context_id="c")
+    assert client.send("reply", task=paused).data == ["aside", "ask", "And?"]
+
+
+def test_a_streamed_answers_chunks_are_read_once(run, monkeypatch):
+    client = run(lambda turn: iter(counted(100)) if turn.text == "talk" else recall(turn)[:2])
+    talk, entries, read = client.send("talk", context_id="c"), SqlStore.entries, []
+
+    def counting(store, task_id, *arguments, **keywords):
+        read.append(task_id)
+        return entries(store, task_id, *arguments, **keywords)
+
+    monkeypatch.setattr(SqlStore, "entries", counting)
+    assert client.send("again", context_id="c").data == ["talk", counted(100)]
+    assert talk.id in read
+    read.clear()
+    assert client.send("again", context_id="c").data == ["talk", counted(100)]
+    assert talk.id not in read
+    assert client.get_task(talk) == talk
