@@ -150,4 +150,4 @@ def test_postgresql_tables_may_live_in_the_apps_own_schema(open_at, new_database
 def test_a_redis_url_that_asks_for_text_serves_too(open_at, new_database):
     store = open_at(new_database("redis") + "&decode_responses=True")
     row = create(store)
-    assert store.task(row.id) == row
+    assert store.task(row.id, row.scope) == row
