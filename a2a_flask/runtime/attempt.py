@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, Self
 
 from ..protocol import jsontext
 from ..protocol.content import Content, as_parts
-from ..protocol.messages import Artifact, Message, Part, Task, TaskArtifactUpdateEvent
+from ..protocol.messages import Artifact, Message, Part, Task
 from ..store.records import Entry
 from . import log
 from .claim import Claim
@@ -39,30 +39,41 @@ class Saved:
         unfinished = set(self.unfinished)
         return [name for name, made in origins.items() if made.seq > self.seq or name in unfinished]
 
+    def changed_since(self, then: Task, now: Task, origins: Origins) -> list[Artifact]:
+        """The artifacts that were whole at the checkpoint, and that a retry must put back."""
+        withdrawn, unfinished = set(self.not_kept(origins)), set(self.unfinished)
+        kept = {a.artifact_id: a for a in now.artifacts if a.artifact_id not in withdrawn}
+        whole = (a for a in then.artifacts if a.artifact_id not in unfinished)
+        return [artifact for artifact in whole if kept.get(artifact.artifact_id) != artifact]
+
 
 class Attempt:
     def __init__(
         self,
         runtime: "Runtime",
         claim: Claim,
-        start: Entry,
+        start: list[Entry],
         task: Task,
         origins: Origins,
         envelope: Envelope,
         saved: Saved,
+        stored_notes: dict[str, bytes],
     ) -> None:
         self.runtime = runtime
         self.claim = claim
         self.start = start
-        #: As it was just before the attempt's own first entry, ``start``.
+        #: As it was just before the attempt's own first entries, ``start``.
         self.task = task
         #: Of the artifacts that it keeps from then.
         self.origins = origins
         self.envelope = envelope
         self.saved = saved
+        self.stored_notes = stored_notes
+        #: To be written with the next checkpoint.
+        self.unsaved_notes: dict[str, bytes] = {}
         self.unfinished: set[str] = set()
         self.open_artifacts: dict[ArtifactWriter, None] = {}
-        #: How often each content has been delegated.
+        #: How often each request has been delegated.
         self.delegations: dict[str, int] = {}
         self._numbers = itertools.count(1)
 
@@ -78,15 +89,7 @@ class Attempt:
 
     def send(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
         self.unfinished.add(artifact.artifact_id)
-        self.claim.append(
-            TaskArtifactUpdateEvent(
-                task_id=self.task.id,
-                context_id=self.task.context_id,
-                artifact=artifact,
-                append=append,
-                last_chunk=last_chunk,
-            )
-        )
+        self.claim.append(log.chunk(self.claim.row, artifact, append, last_chunk))
         if last_chunk:
             self.unfinished.discard(artifact.artifact_id)
 
@@ -103,6 +106,7 @@ class Attempt:
             return self.claim.finish(outcome.state, message, {})
         # The caller is shown all that there is, so the next turn withdraws nothing.
         self.unfinished.clear()
+        self.unsaved_notes.clear()
         return self.claim.finish(outcome.state, message, self.notes())
 
     def notes(self) -> dict[str, bytes]:
@@ -111,7 +115,8 @@ class Attempt:
             jsontext.check(saved)
         except (TypeError, ValueError) as error:
             raise type(error)(f"turn.memory must be JSON: {error}.") from None
-        return {SAVED_NOTE: jsontext.encode(saved)}
+        unsaved = {name: self.unsaved_notes.pop(name) for name in list(self.unsaved_notes)}
+        return {**unsaved, SAVED_NOTE: jsontext.encode(saved)}
 
 
 class ArtifactWriter:

@@ -98,10 +98,10 @@ class CeleryRunner(Runner):
         settings = self._runtime.settings
         # The turn has failed by then. Celery replaces the process of a handler that hangs on.
         limit = settings.turn_timeout + settings.lease_seconds
+        # Both, or the limits that the app has set for its own tasks would apply.
+        options = {"queue": queue, "time_limit": limit, "soft_time_limit": limit}
         try:
-            celery.send_task(
-                TASK_NAME, (row.id,), queue=queue, time_limit=limit, retry=False, ignore_result=True
-            )
+            celery.send_task(TASK_NAME, (row.id,), retry=False, ignore_result=True, **options)
         except Exception as error:
             self._broker_failed(error)
             return False

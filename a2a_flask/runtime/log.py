@@ -13,12 +13,14 @@ from ..protocol.content import as_parts, checked
 from ..protocol.errors import TaskNotFoundError
 from ..protocol.fold import fold, state_after
 from ..protocol.messages import (
+    Artifact,
     Event,
     Message,
     Metadata,
     Role,
     StreamResponse,
     Task,
+    TaskArtifactUpdateEvent,
     TaskStatus,
     TaskStatusUpdateEvent,
     random_hex,
@@ -79,6 +81,12 @@ def agent_message(content: object, context_id: str, task_id: str = "") -> Messag
     message = checked(content if isinstance(content, Message) else Message(parts=as_parts(content)))
     message.role, message.context_id, message.task_id = Role.AGENT, context_id, task_id
     return message
+
+
+def chunk(row: TaskRow, artifact: Artifact, append: bool, last: bool) -> TaskArtifactUpdateEvent:
+    return TaskArtifactUpdateEvent(
+        task_id=row.id, context_id=row.context_id, artifact=artifact, append=append, last_chunk=last
+    )
 
 
 def move(

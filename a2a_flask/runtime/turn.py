@@ -40,7 +40,7 @@ class Turn(Incoming):
     def task(self) -> Task:
         """The task as it was when the turn began."""
         before = self._attempt.task
-        return clone(fold(before, [event_in(self._attempt.start)]) or before)
+        return clone(fold(before, map(event_in, self._attempt.start)) or before)
 
     @property
     def canceled(self) -> bool:

@@ -6,14 +6,14 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from .. import tracing
 from ..concurrency import brief_lock, spawn
 from ..protocol.fold import WITHDRAWN_ARTIFACTS
-from ..protocol.messages import Task
+from ..protocol.messages import Artifact, Task
 from ..protocol.states import TaskState
 from ..store.base import StoreError
 from ..store.records import Change, Phase, TaskRow
@@ -22,7 +22,7 @@ from .attempt import ENVELOPE_NOTE, SAVED_NOTE, Attempt, Saved
 from .claim import Claim, TurnCanceled
 from .handler import failure
 from .incoming import Envelope
-from .origins import Origins, read_with_origins
+from .origins import Origin, Origins, read_with_origins
 from .writer import Write
 
 if TYPE_CHECKING:
@@ -48,6 +48,8 @@ class DueTurn:
     task: Task
     origins: Origins
     notes: dict[str, bytes]
+    #: The artifacts as they were at the checkpoint, of those that a dead attempt changed after it.
+    to_restore: list[Artifact] = field(default_factory=list)
 
 
 class Turns:
@@ -67,7 +69,12 @@ class Turns:
     def load(self, row: TaskRow) -> DueTurn:
         store = self._runtime.store
         task, origins = read_with_origins(store, row)
-        return DueTurn(Change(row, row.fence, row.seq), task, origins, store.notes(row.id))
+        due = DueTurn(Change(row, row.fence, row.seq), task, origins, store.notes(row.id))
+        saved = _read_note(Saved, due.notes.get(SAVED_NOTE))
+        if row.phase is Phase.WAITING and row.attempt and saved.seq:
+            then = log.read_task(store, row._replace(seq=saved.seq))
+            due.to_restore = saved.changed_since(then, task, origins)
+        return due
 
     def claim(self, due: DueTurn) -> Attempt | None:
         """Commit the change together with the turn's start. None if another process was first."""
@@ -86,7 +93,12 @@ class Turns:
         )
         metadata = {WITHDRAWN_ARTIFACTS: withdrawn} if withdrawn else None
         row, started = log.move(mine, TaskState.WORKING, metadata=metadata)
-        change = due.change.followed_by(row, started)
+        start = [started]
+        for artifact in due.to_restore:
+            start.append(log.entry_for(log.chunk(row, artifact, False, True), row.seq + 1))
+            row = row._replace(seq=row.seq + 1)
+            due.origins.setdefault(artifact.artifact_id, Origin(row.seq, row.turn))
+        change = due.change.followed_by(row, start)
         with self._lock:
             if not self._has_room_for(row.id):
                 raise NoRoomError
@@ -105,7 +117,7 @@ class Turns:
         if head is None:
             return None
         self._running_tasks[row.id] = claim
-        return Attempt(runtime, claim, started, due.task, due.origins, envelope, saved)
+        return Attempt(runtime, claim, start, due.task, due.origins, envelope, saved, due.notes)
 
     def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""

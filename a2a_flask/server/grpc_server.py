@@ -117,6 +117,9 @@ def _perform(mount: Mount, operation: op.Operation, data: bytes, context: Any) -
         headers=headers,
         environ_overrides=environ,
     ):
+        # The host is made up, so TRUSTED_HOSTS or a subdomain may have matched no route.
+        request.trusted_hosts = None
+        mount.adopt(request)
         try:
             return _perform_in_request(mount, operation, data)
         except Exception as error:

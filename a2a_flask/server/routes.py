@@ -182,16 +182,11 @@ def _settle_routing(app: Flask) -> None:
     if isinstance(error, RoutingException):
         # Werkzeug redirects the bare script root, which is the address on a root agent's card.
         if asked.path == "/" and asked.method == "POST" and not site.main_mount.prefix:
-            _hand_to(site.main_mount, asked, None)
+            site.main_mount.adopt(asked)
             limit_body(asked, site.settings.max_body_bytes)
     elif error is not None and (mount := _owner(site, error)):
         missing = isinstance(error, NotFound)
-        _hand_to(mount, asked, NotFound("This agent has no such route") if missing else error)
-
-
-def _hand_to(mount: Mount, asked: Request, error: HTTPException | None) -> None:
-    rule = next(mount.site.app.url_map.iter_rules(f"{mount.blueprint_name}.jsonrpc"))
-    asked.url_rule, asked.view_args, asked.routing_exception = rule, {}, error
+        mount.adopt(asked, NotFound("This agent has no such route") if missing else error)
 
 
 def _owner(site: Site, error: HTTPException) -> Mount | None:

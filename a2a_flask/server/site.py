@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Final
 
-from flask import Flask, current_app
+from flask import Flask, Request, current_app
+from werkzeug.exceptions import HTTPException
 
 from ..concurrency import under_gevent
 from ..runtime.celery_runner import TASK_NAME, run_waiting_turn
@@ -104,6 +105,11 @@ class Mount:
         if isinstance(urls, dict):
             return urls.get(self.agent.id)
         return urls if self.agent is self.site.mounts[0].agent else None
+
+    def adopt(self, request: Request, error: HTTPException | None = None) -> None:
+        """Make a request the blueprint's, whatever routing found, so that its hooks apply."""
+        rule = next(self.site.app.url_map.iter_rules(f"{self.blueprint_name}.jsonrpc"))
+        request.url_rule, request.view_args, request.routing_exception = rule, {}, error
 
 
 def current_site() -> Site:

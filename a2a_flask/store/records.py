@@ -154,9 +154,9 @@ class Change:
     #: Drop the earlier entries and the notes: the new entry stands for them all.
     compacts: bool = False
 
-    def followed_by(self, row: TaskRow, entry: Entry) -> "Change":
-        """One change that does this and then adds an entry."""
-        entries = [*self.entries, entry]
+    def followed_by(self, row: TaskRow, more: list[Entry]) -> "Change":
+        """One change that does this and then adds more entries."""
+        entries = self.entries + more
         return Change(row, self.expect, self.after, entries, self.notes, self.receipt, self.webhook)
 
 

@@ -120,6 +120,18 @@ def test_an_answer_never_falls_back_to_an_agent_that_did_not_ask(run, inner, mak
     assert list(standby.list_tasks()) == []
 
 
+def test_a_question_does_not_stop_other_work_that_has_the_same_standby(run, inner, make_app):
+    second, standby = (connect(make_app(scripted_agent(n), f"/{n}")) for n in ("second", "standby"))
+
+    def plan(turn):
+        outcome = delegate(turn, [inner, standby])
+        delegate(turn, [second, standby], "hotel")
+        return outcome
+
+    task = run(plan).send("ask")
+    assert (task.state, task.artifacts[0].text) == (TaskState.INPUT_REQUIRED, "hotel")
+
+
 def test_two_tenants_at_one_address_each_get_their_own_answer(run, make_app):
     app = make_app()
     one, two = connect(app, tenant="one"), connect(app, tenant="two & more")

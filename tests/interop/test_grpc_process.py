@@ -19,7 +19,8 @@ from flask import Flask, request
 
 from a2a_flask import Agent, Client, TaskState, TransportError, delegate
 from a2a_flask import protocol as p
-from a2a_flask.testing import connect
+from a2a_flask.server import grpc_server
+from a2a_flask.testing import connect, shutdown
 from tests.client.wire import closed_port
 from tests.support.peers import grpc_process
 from tests.support.scripted import counted
@@ -163,6 +164,32 @@ def test_a_client_certificate_names_the_caller_and_the_apps_hooks_apply(start, d
     with grpc.secure_channel(address, grpc.ssl_channel_credentials(*files)) as channel:
         request, version = t.GetTaskRequest(id=task.id), [("a2a-version", "1.0")]
         assert A2AServiceStub(channel).GetTask(request, metadata=version).id == task.id
+
+
+@pytest.mark.parametrize(
+    ("config", "placing"),
+    [
+        ({"TRUSTED_HOSTS": ["agent.test"]}, {}),
+        ({"SERVER_NAME": "site.test"}, {"subdomain": "agent"}),
+        ({}, {"url_prefix": "/taken"}),
+    ],
+)
+def test_the_blueprints_hooks_apply_wherever_http_is_routed(stack, dial, config, placing):
+    agent, app = Agent("Guarded", "Behind a hook."), Flask(__name__, subdomain_matching=True)
+    agent.handler(lambda turn: "secret")
+    agent.blueprint.before_request(
+        lambda: None if "X-Key" in request.headers else (request.host, 401)
+    )
+    app.config.update(config, A2A_DATABASE_URL="memory://")
+    app.post("/taken")(lambda: "the app's own")
+    app.register_blueprint(agent.blueprint, **placing)
+    stack.callback(shutdown, app)
+    server, port = grpc_server.start(app.extensions["a2a_flask"].main_mount, "127.0.0.1:0")
+    stack.callback(server.stop, 0)
+    url = f"http://127.0.0.1:{port}"
+    with pytest.raises(p.UnauthenticatedError):
+        dial(url).send("hi")
+    assert dial(url, headers={"X-Key": "k"}).send("hi").text == "secret"
 
 
 def test_term_lets_a_running_turn_finish_and_sends_an_idle_subscriber_away(start, dial):

@@ -114,6 +114,11 @@ def test_a_turn_times_out_and_one_that_hangs_on_does_not_keep_its_worker(web, wo
     assert client.wait(following).text == "hello"
 
 
+def test_the_time_limits_of_the_apps_own_tasks_do_not_cut_a_turn_short(web, worker):
+    worker(arguments=["--soft-time-limit", "0.2", "--time-limit", "0.5"])
+    assert web().send("sleep 3").state is TaskState.COMPLETED
+
+
 def test_a_wake_up_that_comes_many_times_runs_its_turn_once(local_app, worker, stage, queue):
     app = add_celery(local_app())
     with connect(app) as client:
