@@ -32,6 +32,7 @@ def connect(
     *,
     caller: str | None = None,
     tenant: str | None = None,
+    url: str | None = None,
     **options: Any,
 ) -> Client:
     """A ``Client`` whose requests go straight to the app.
@@ -42,24 +43,30 @@ def connect(
     :param agent: Which of the app's agents; by default the one whose card is at the root.
     :param caller: Be this caller, with no credential and without asking ``authenticate``.
     :param tenant: The tenant that requests name.
+    :param url: The agent's address, if it is on a subdomain, behind WSGI middleware that routes by
+        path, or limited by ``TRUSTED_HOSTS``. Nothing is sent there.
     :param options: Keywords for ``Client``, such as a ``token`` to test authentication itself.
     """
     site = _site(app)
     mounts = [m for m in site.mounts if agent is not None and m.agent is agent._definition]
     if agent is not None and not mounts:
         raise ValueError(f"{agent!r} is not registered on this app.")
-    root = site.settings.public_url or f"http://{app.config['SERVER_NAME'] or 'localhost'}"
+    host = app.config["SERVER_NAME"] or "localhost"
+    root = site.settings.public_url or f"{app.config['PREFERRED_URL_SCHEME']}://{host}"
     session = requests.Session()
     session.trust_env = False
     for scheme in ("http://", "https://"):
-        session.mount(scheme, _WsgiAdapter(app, root, caller))
+        session.mount(scheme, _WsgiAdapter(app, "" if url else urlsplit(root).path, caller))
     prefix = (mounts[0] if mounts else site.main_mount).prefix
     query = f"?{urlencode({'tenant': tenant})}" if tenant else ""
-    return Client(root + prefix + query, session=session, **{"retry_for": 0, **options})
+    return Client((url or root + prefix) + query, session=session, **{"retry_for": 0, **options})
 
 
 def shutdown(app: Flask) -> None:
-    """Stop the app's background work, as a process's exit does. Call it in a fixture's teardown."""
+    """Stop the app's background work, as a process's exit does. Call it in a fixture's teardown.
+
+    A handler that is still running is canceled, and not waited for.
+    """
     _site(app).stop()
 
 
@@ -71,10 +78,10 @@ def _site(app: Flask) -> Site:
 
 
 class _WsgiAdapter(requests.adapters.HTTPAdapter):
-    def __init__(self, app: Flask, root: str, caller: str | None) -> None:
+    def __init__(self, app: Flask, script_root: str, caller: str | None) -> None:
         super().__init__()
         self._app = app
-        self._root = root
+        self._script_root = script_root
         self._environ = {
             "REMOTE_ADDR": "127.0.0.1",
             **({CALLER_OVERRIDE: caller} if caller else {}),
@@ -85,8 +92,8 @@ class _WsgiAdapter(requests.adapters.HTTPAdapter):
     ) -> requests.Response:
         url = urlsplit(request.url or "")
         environ = EnvironBuilder(
-            path=url.path.removeprefix(urlsplit(self._root).path),
-            base_url=self._root,
+            path=url.path.removeprefix(self._script_root),
+            base_url=f"{url.scheme}://{url.netloc}{self._script_root}",
             query_string=url.query,
             method=request.method or "GET",
             headers=list(request.headers.items()),

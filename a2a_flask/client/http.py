@@ -115,7 +115,9 @@ class Reply:
         except A2AError as error:
             if self.status >= 300:
                 raise self.http_error() from None
-            raise InvalidAgentResponseError(f"{self.origin} sent no usable JSON: {error}") from None
+            is_page = "html" in self.headers.get("Content-Type", "").lower()
+            what = "It is an HTML page, perhaps for logging in" if is_page else error
+            raise InvalidAgentResponseError(f"{self.origin} sent no usable JSON: {what}") from None
 
     def events(self) -> Iterator[tuple[str | None, Any]]:
         """Each event's id and data. One that the connection cut short is left out."""

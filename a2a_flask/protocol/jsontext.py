@@ -38,6 +38,7 @@ def decode(body: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
 def check(value: object, max_depth: int = MAX_DEPTH) -> None:
     """Raise ``ValueError`` or ``TypeError`` unless the value is plain, finite, shallow JSON."""
     level: list[Any] = [value]
+    outer: list[Any] = []
     depth = 0
     while level:
         depth += 1
@@ -56,8 +57,16 @@ def check(value: object, max_depth: int = MAX_DEPTH) -> None:
                 if not math.isfinite(item):
                     raise ValueError("JSON has no NaN or infinity")
             elif item is not None and not isinstance(item, int):
-                raise TypeError(f"JSON cannot hold a {type(item).__name__}")
-        level = inner
+                raise TypeError(f"JSON cannot hold a {_describe(item, outer)}")
+        outer, level = level, inner
+
+
+def _describe(item: object, outer: list[Any]) -> str:
+    """Its type and, if one of the outer values is a dict that holds it, its key."""
+    kind = f"{type(item).__module__}.{type(item).__name__}".removeprefix("builtins.")
+    dicts = (each for each in outer if isinstance(each, dict))
+    keys = (key for each in dicts for key, value in each.items() if value is item)
+    return next((f"{kind}, as under {key!r}" for key in keys), kind)
 
 
 def _check_text(text: str) -> None:

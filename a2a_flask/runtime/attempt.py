@@ -1,6 +1,7 @@
 """One start of a turn, from the inside: what it was given, and what it has made so far."""
 
 import itertools
+import threading
 from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Final, Self
@@ -126,6 +127,7 @@ class ArtifactWriter:
         self._attempt = attempt
         self._header = header
         self._id = ""
+        self._lock = threading.Lock()
         attempt.open_artifacts[self] = None
 
     def write(self, content: Content | None) -> None:
@@ -134,23 +136,30 @@ class ArtifactWriter:
         attempt.claim.check()
         if self not in attempt.open_artifacts:
             raise ValueError("This artifact is closed.")
-        if content is None or content == "":
+        if content is None or (isinstance(content, str) and not content):
             return
         parts = as_parts(content)
-        if self._id:
+        if self._id or not self._begin(parts):
             attempt.send(Artifact(artifact_id=self._id, parts=parts), append=True, last_chunk=False)
-        else:
-            first = replace(self._header, artifact_id=attempt.next_artifact_id(), parts=parts)
-            attempt.send(first, append=False, last_chunk=False)
+
+    def _begin(self, parts: list[Part]) -> bool:
+        """Send the first chunk. False if another thread has."""
+        with self._lock:
+            if self._id:
+                return False
+            first = replace(self._header, artifact_id=self._attempt.next_artifact_id(), parts=parts)
+            self._attempt.send(first, append=False, last_chunk=False)
             self._id = first.artifact_id
+            return True
 
     def close(self) -> None:
         """Mark the end. An artifact that got no chunk is not created."""
-        if self._id and self in self._attempt.open_artifacts:
-            # The protocol has no artifact without parts, so an empty text carries the mark.
-            end = Artifact(artifact_id=self._id, parts=[Part(text="")])
-            self._attempt.send(end, append=True, last_chunk=True)
-        self._attempt.open_artifacts.pop(self, None)
+        with self._lock:
+            if self._id and self in self._attempt.open_artifacts:
+                # The protocol has no artifact without parts, so an empty text carries the mark.
+                end = Artifact(artifact_id=self._id, parts=[Part(text="")])
+                self._attempt.send(end, append=True, last_chunk=True)
+            self._attempt.open_artifacts.pop(self, None)
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 """Calling the user's function, and reading what it returns."""
 
 import inspect
+import io
 import logging
 import secrets
 from collections.abc import Callable, Generator, Iterator
@@ -32,7 +33,11 @@ class Handler:
         """Write the function's content to the task, and return how the turn ends."""
         turn = Turn(attempt)
         result = self.function(turn)
-        if isinstance(result, Iterator):
+        if isinstance(result, io.IOBase) and not isinstance(result, io.TextIOBase):
+            # As an iterator, a binary file would be cut at each newline byte.
+            with result:
+                result = result.read()
+        elif isinstance(result, Iterator):
             result = _stream(result, turn)
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             raise TypeError(ASYNC_ADVICE)

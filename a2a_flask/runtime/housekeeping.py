@@ -27,6 +27,8 @@ def tidy(runtime: "Runtime") -> None:
         if settings.retention_days is not None:
             for phase in (Phase.COMPACTED, Phase.ENDED):
                 delete(store, older_than(store, agent, phase, settings.retention_days * DAY))
+    # After all deletions: a full store refuses to compact.
+    for agent in list(runtime.agents):
         _compact(runtime, older_than(store, agent, Phase.ENDED, settings.resume_seconds))
 
 

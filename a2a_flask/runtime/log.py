@@ -1,7 +1,6 @@
 """Events as log entries, and a log as its task."""
 
 import json
-import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -28,14 +27,10 @@ from ..protocol.messages import (
 from ..protocol.states import TRANSITIONS, TaskState
 from ..store.base import Store
 from ..store.records import Entry, Phase, TaskRow
+from ..store.records import now as now
 
 EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _OUTLINE_NOTE: Final = "outline"
-
-
-def now() -> int:
-    """Unix milliseconds."""
-    return time.time_ns() // 1_000_000
 
 
 @lru_cache(maxsize=8)  # neighbouring events often share a millisecond

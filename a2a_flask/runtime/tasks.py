@@ -184,7 +184,7 @@ class Tasks:
         if blank:
             change.receipt = blank._replace(task_id=row.id, seq=row.seq)
         if submission.receiver:
-            change.webhook = runtime.webhook_configs.prepare(submission.receiver, row, row.seq - 1)
+            change.webhook = runtime.webhook_configs.for_message(submission.receiver, row)
         listener = Listener(runtime, row.id, for_send=True)
         listener.cursor, set_going = row.seq, None
         try:
@@ -244,6 +244,8 @@ def _blank_receipt(submission: Submission) -> Receipt | None:
     message = {**dump_raw(submission.message), "messageId": None}
     hashed = hashlib.blake2b(digest_size=16)
     asked = [message, envelope.metadata, envelope.accepted_output_modes]
+    if key and submission.receiver:
+        asked.append([submission.receiver.config.url, submission.receiver.config.id])
     for piece in jsontext.encode_in_pieces(asked, sort_keys=True):
         hashed.update(piece)
     content = hashed.hexdigest()

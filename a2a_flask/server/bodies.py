@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
 from flask import Request, Response
 from werkzeug.exceptions import HTTPException
@@ -14,6 +14,9 @@ from ..protocol.errors import (
     InvalidRequestError,
     RequestTooLargeError,
 )
+
+#: A body up to this size stays readable for ``after_request``. A larger one is not held twice.
+_KEPT_BYTES: Final = 1024 * 1024
 
 
 def limit_body(request: Request, limit: int) -> None:
@@ -28,7 +31,7 @@ def read_json(request: Request, limit: int, *, may_be_empty: bool = False) -> An
     if promised > limit:
         raise RequestTooLargeError(too_large)
     try:
-        body = request.get_data(cache=False)
+        body = request.get_data(cache=promised <= _KEPT_BYTES)
     except HTTPException:
         raise
     except Exception:  # each WSGI server has its own errors for bad framing

@@ -25,6 +25,7 @@ from ..protocol.messages import Message, Role, Task
 from ..protocol.schemas import camel_case
 from ..runtime.incoming import Envelope, Incoming
 from ..runtime.log import read_task
+from ..runtime.outcomes import Outcome
 from ..runtime.tasks import Following, Submission
 from ..store.records import TaskRow
 from . import card
@@ -124,7 +125,10 @@ def _submit(
     def answer_directly(message: Message) -> object:
         incoming = Incoming(runtime, scope, clone(message), envelope)
         answers = (function(incoming) for function in call.agent.before_task)
-        return next((answer for answer in answers if answer is not None), None)
+        answer = next((answer for answer in answers if answer is not None), None)
+        if isinstance(answer, Outcome):
+            raise TypeError("before_task has no task to end. Return content, or raise an A2AError.")
+        return answer
 
     if call.agent.before_task:
         submission.answer_directly = answer_directly

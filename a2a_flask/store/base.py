@@ -126,8 +126,12 @@ class Store(ABC):
         """A task's webhooks, ordered by key."""
 
     @abstractmethod
-    def put_webhook(self, webhook: Webhook) -> None:
-        """Add a webhook, or replace the task's webhook of that key."""
+    def put_webhook(self, webhook: Webhook) -> bool:
+        """Add a webhook, or replace that of its key. False if the task has too many others.
+
+        A replacement keeps the stored cursor, which may be moving, so that nothing is skipped or
+        merged anew. It goes back only to repeat the last delivery, if its ``sending`` names that.
+        """
 
     @abstractmethod
     def update_webhook(self, webhook: Webhook, expect: str) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import time
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
@@ -13,10 +14,16 @@ from ..protocol.states import TaskState
 
 #: The ``due`` time of a webhook that was given up. Late enough never to come, exact as a double.
 NEVER: Final = 2**53
+MAX_WEBHOOKS: Final = 10
 
 #: Callers choose the ids that are looked up. Any other text than this names no task, and must
 #: reach no database: PostgreSQL raises on a NUL, MySQL on an emoji, and ignores a last space.
 is_task_id: Final = re.compile(r"[!-~]{1,40}").fullmatch
+
+
+def now() -> int:
+    """Unix milliseconds."""
+    return time.time_ns() // 1_000_000
 
 
 @lru_cache(maxsize=1024)  # an agent and its callers come up in every request

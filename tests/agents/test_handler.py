@@ -1,6 +1,7 @@
 """What a handler returns, yields or raises, and what its task then is."""
 
 import asyncio
+import datetime
 import functools
 import threading
 
@@ -116,6 +117,7 @@ def test_content_is_taken_as_it_was_when_yielded(run):
         (("a", "b"), "not tuple"),
         ({"x": float("nan")}, "NaN"),
         ({"x": {1, 2}}, "cannot hold a set"),
+        ([{"day": datetime.date.max}], "cannot hold a datetime.date, as under 'day'"),
         ("\ud800", "surrogate"),
         (Part(), "exactly one of"),
         (Part(text=5), "text must be a string"),
@@ -227,3 +229,19 @@ def test_a_failed_tasks_text_is_the_reason_and_not_half_an_answer(run):
 
     task = run(handler).send("x")
     assert (task.text, task.artifacts[0].text) == ("Out of ink", "half")
+
+
+def test_an_open_binary_file_is_one_part(run, tmp_path):
+    (tmp_path / "file").write_bytes(b"one\ntwo\n\xff")
+    with (tmp_path / "file").open("rb") as file:
+        (artifact,) = run(lambda turn: file).send("x").artifacts
+        assert file.closed
+    assert [part.raw for part in artifact.parts] == [b"one\ntwo\n\xff"]
+
+
+def test_before_task_is_told_that_it_has_no_task_to_end(make_app, caplog):
+    agent = Agent("Screen", "Rejects too early.")
+    agent.before_task(lambda incoming: Rejected("No"))
+    with pytest.raises(p.InternalError):
+        connect(make_app(agent)).send("x")
+    assert "raise an A2AError" in caplog.text

@@ -1,6 +1,7 @@
 """What a handler can ask of its turn."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -163,3 +164,13 @@ def test_a_checkpoint_does_not_grow_with_the_artifacts_before_it(run, monkeypatc
     monkeypatch.setattr(SqlStore, "commit", measuring)
     assert len(run(handler).send("x").artifacts) == len(sizes) == 50
     assert max(sizes) - min(sizes) <= 1
+
+
+def test_threads_that_share_a_writer_make_one_artifact(run):
+    def write_together(turn):
+        # So large that the first write waits for its commit.
+        with turn.open_artifact() as writer, ThreadPoolExecutor(4) as pool:
+            list(pool.map(writer.write, [letter * 200_000 for letter in "abcd"]))
+
+    (artifact,) = run(write_together).send("x").artifacts
+    assert sorted(artifact.text[::200_000]) == list("abcd")

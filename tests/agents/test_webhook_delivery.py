@@ -5,6 +5,8 @@ import json
 import socket
 import ssl
 import threading
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,43 @@ def test_failed_deliveries_are_repeated_unchanged_and_in_order(make_app, serve, 
     tries = [(headers["X-A2A-Delivery-Id"], body) for headers, body in receiver.tries]
     assert tries[0::2] == tries[1::2]
     assert len(receiver.accepted) < 150, "a backlog of chunks is merged"
+
+
+def test_a_webhook_that_is_made_again_in_mid_stream_gets_each_chunk_once(make_app, serve):
+    receiver = Receiver()
+    config = replace(hook(serve(receiver)), id="mine")
+    with connect(make_app(**LOOPBACK)) as client:
+        task = client.send("count 600 0.002", wait=False, webhook=config)
+        while not client.get_task(task).state.ended:
+            client.create_webhook(task, config)
+            time.sleep(0.03)
+    assert eventually(lambda: receiver.reached(TaskState.COMPLETED)).text == counted(600)
+
+
+def test_merged_chunks_fit_a_receivers_usual_limit(run, serve):
+    receiver = Receiver()
+    run(lambda turn: iter(["x" * 2000] * 150), **LOOPBACK).send("go", webhook=hook(serve(receiver)))
+    assert eventually(lambda: receiver.reached(TaskState.COMPLETED)).text == "x" * 300_000
+    assert max(len(body) for _, body in receiver.tries) <= 64 * 1024
+
+
+def test_a_reply_with_a_malformed_header_puts_no_url_in_any_log(make_app, stack, caplog):
+    server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    with connect(make_app(**LOOPBACK)) as client:
+        client.send("x", webhook=hook(f"http://127.0.0.1:{server.getsockname()[1]}/?sig=hunter2"))
+    for _ in range(2):  # the second post shows that the first reply was read
+        connection = stack.enter_context(server.accept()[0])
+        connection.sendall(b"HTTP/1.1 200 OK\r\nX-Powered-By : thing\r\n\r\n")
+    assert "hunter2" not in caplog.text
+
+
+def test_a_key_is_not_for_the_same_message_with_another_webhook(make_app, serve):
+    one, other = (hook(serve(Receiver())) for _ in range(2))
+    with connect(make_app(**LOOPBACK)) as client:
+        task = client.send("x", webhook=one, idempotency_key="key")
+        assert client.send("x", webhook=one, idempotency_key="key") == task
+        with pytest.raises(p.InvalidParamsError, match="Idempotency-Key"):
+            client.send("x", webhook=other, idempotency_key="key")
 
 
 def test_a_hanging_receiver_delays_neither_tasks_nor_other_receivers(make_app, serve, stack):

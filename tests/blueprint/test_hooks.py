@@ -218,3 +218,10 @@ def test_a_hook_that_touches_the_body_does_not_lift_its_limit(new_app):
     response = mount(app).post("/", content_type="application/json", environ_overrides=chunked)
     assert is_json_error(response, 413)
     assert body.tell() == 1001
+
+
+def test_after_request_can_read_the_body(app):
+    audited = []
+    app.after_request(lambda response: audited.append(request.get_json(silent=True)) or response)
+    sent_task(mount(app), "/")
+    assert audited == [SEND]

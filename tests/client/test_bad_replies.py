@@ -140,6 +140,12 @@ def test_a_body_that_is_not_a_reply_is_named_as_such(peer, client, body):
         client.send("x")
 
 
+def test_a_login_page_is_named_as_such(peer, client):
+    peer.replies.append(Response("<form>", content_type="text/html"))
+    with pytest.raises(p.InvalidAgentResponseError, match="HTML page"):
+        client.send("x")
+
+
 def test_pages_that_never_end_are_refused(peer, client):
     for _ in range(3):
         peer.result({"nextPageToken": "again"})

@@ -1,14 +1,19 @@
 """Resuming from a log, compacting it afterwards, and purging old tasks."""
 
 import pytest
+import redis
 
 from a2a_flask import TaskState
 from a2a_flask.protocol.errors import TaskNotFoundError
 from a2a_flask.runtime import housekeeping, log
+from a2a_flask.store.base import StoreError
+from a2a_flask.store.records import Phase, Scope
 from a2a_flask.testing import connect
 from tests.processes import wire
+from tests.store.samples import create
+from tests.support.celery_app import Broker
 from tests.support.proxy import through
-from tests.support.scripted import counted
+from tests.support.scripted import counted, scripted_agent
 from tests.support.waiting import eventually
 
 HOUR = 3600
@@ -111,3 +116,19 @@ def test_our_client_resumes_from_a_snapshot_when_a_worker_has_compacted_the_log(
         eventually(lambda: len(wire.whole_log(server.url, stream.task.id)) == 1)
         assert list(text) == ["second"]
     assert stream.task.state is TaskState.COMPLETED
+
+
+def test_a_full_redis_deletes_for_every_agent_though_it_cannot_compact(
+    make_app, tidy_after, stack, tmp_path
+):
+    url, second = stack.enter_context(Broker(tmp_path)).ready().url, scripted_agent("Second")
+    app = make_app(A2A_DATABASE_URL=url, A2A_RETENTION_DAYS=1)
+    app.register_blueprint(second.blueprint, url_prefix="/second")
+    connect(app).send("due for compaction")
+    store = app.extensions["a2a_flask"].runtime.store
+    two_days_ago = log.now() - 2 * DAY * 1000
+    expired = create(store, scope=Scope("Second"), phase=Phase.ENDED, updated=two_days_ago)
+    stack.enter_context(redis.Redis.from_url(url)).config_set("maxmemory", 1)
+    with pytest.raises(StoreError, match="memory"):
+        tidy_after(app, 2 * HOUR)
+    assert store.task(expired.id) is None

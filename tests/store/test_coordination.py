@@ -3,7 +3,9 @@
 from contextlib import closing
 from functools import partial
 
-from a2a_flask.store.records import NEVER, Change, Head, Scope, digest
+import pytest
+
+from a2a_flask.store.records import MAX_WEBHOOKS, NEVER, Change, Head, Scope, digest, now
 from tests.store.samples import append, chunk, create, fence, race, webhook_for
 from tests.support.waiting import eventually
 
@@ -88,6 +90,24 @@ def test_webhooks_are_listed_by_key_replaced_and_deleted(store):
     assert store.due_webhooks("agent", NEVER, (), 10) == [hooks[2], replacement]
 
 
+@pytest.mark.parametrize(
+    ("asked", "kept"), [((2, 0), (5, 7)), ((9, 0), (5, 7)), ((2, 3), (5, 7)), ((4, 5), (4, 5))]
+)
+def test_a_replacement_keeps_the_cursor_but_may_repeat_the_last_delivery(store, asked, kept):
+    row = create(store)
+    store.put_webhook(webhook_for(row, delivered=5, sending=7, failures=3, due=NEVER))
+    replacement = webhook_for(row, config=b"new", delivered=asked[0], sending=asked[1])
+    store.put_webhook(replacement)
+    assert store.webhooks(row.id) == [replacement._replace(delivered=kept[0], sending=kept[1])]
+
+
+def test_racing_webhooks_cannot_pass_the_limit(store, peer):
+    row = create(store)
+    puts = [partial((store, peer)[n % 2].put_webhook, webhook_for(row, str(n))) for n in range(16)]
+    assert race(*puts).count(True) == len(store.webhooks(row.id)) == MAX_WEBHOOKS
+    assert store.put_webhook(store.webhooks(row.id)[0]._replace(fence=fence()))
+
+
 def test_a_deleted_task_takes_no_webhook(store):
     hook = webhook_for(row := create(store))
     store.put_webhook(hook)
@@ -115,16 +135,21 @@ def test_an_append_wakes_idle_webhooks_and_no_others(store):
         store.put_webhook(webhook_for(row, name, due=due, delivered=1))
     append(store, row, notes={"saved": b"x"})
     assert [hook.due for hook in store.due_webhooks("agent", NEVER, (), 10)] == [77, NEVER]
+    before = now()
     append(store, row, chunk())
-    assert [hook.due for hook in store.due_webhooks("agent", NEVER, (), 10)] == [0, 77, NEVER]
+    backing_off, woken, given_up = (hook.due for hook in store.due_webhooks("agent", NEVER, (), 10))
+    assert (backing_off, given_up) == (77, NEVER)
+    assert before <= woken <= now(), "it queues behind the retries that are overdue"
 
 
 def test_a_webhook_goes_idle_only_at_the_end_of_its_log(store):
     hook = webhook_for(append(store, create(store), chunk()), due=77)
     store.put_webhook(hook)
-    for delivered, due in [(1, 0), (2, None)]:
-        assert store.update_webhook(hook._replace(delivered=delivered, due=None), hook.fence)
-        assert store.webhooks(hook.task_id) == [hook._replace(delivered=delivered, due=due)]
+    before = now()
+    assert store.update_webhook(hook._replace(delivered=1, due=None), hook.fence)
+    assert before <= store.webhooks(hook.task_id)[0].due <= now()
+    assert store.update_webhook(hook._replace(delivered=2, due=None), hook.fence)
+    assert store.webhooks(hook.task_id) == [hook._replace(delivered=2, due=None)]
 
 
 def test_a_webhook_that_goes_idle_as_its_log_grows_is_left_due(store, peer):
@@ -136,7 +161,8 @@ def test_a_webhook_that_goes_idle_as_its_log_grows_is_left_due(store, peer):
             partial(append, store, row, chunk()),
             partial(peer.update_webhook, hook._replace(due=None), hook.fence),
         )
-        assert store.webhooks(row.id) == [hook._replace(due=0)]
+        assert len(store.due_webhooks("agent", now(), (), 10)) == 1
+        store.delete_webhook(row.id, hook.key)
 
 
 def test_due_webhooks_come_oldest_first_for_one_agent_without_skipped_origins(store):

@@ -2,13 +2,14 @@
 
 import os
 from contextlib import closing
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
 import redis
 
 from a2a_flask.store.base import StoreError
-from a2a_flask.store.records import Phase
+from a2a_flask.store.records import Phase, Scope, Search
 from tests.store.samples import (
     append,
     bodies,
@@ -55,6 +56,15 @@ def test_delete_leaves_nothing_behind(open_at, shared_database):
     assert contents(shared_database) != empty
     store.delete([rows[0].id])
     assert contents(shared_database) == empty
+
+
+def test_racing_first_tasks_of_a_caller_are_all_taken_and_counted(open_at, shared_database):
+    store = open_at(shared_database)
+    store.migrate()
+    for caller in map(str, range(60)):
+        scope = Scope("agent", "", caller)
+        race(*[partial(create, store, scope=scope)] * 3)
+        assert store.count(Search(scope)) == 3
 
 
 def test_two_stores_in_one_process_keep_to_their_own_databases(open_at, any_database, new_database):

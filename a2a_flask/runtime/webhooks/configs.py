@@ -17,13 +17,13 @@ from ...protocol.operations import LEGACY_VERSION
 from ...protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
 from ...protocol.states import AT_REST
 from ...store.base import Store
-from ...store.records import NEVER, TaskRow, Webhook, digest
+from ...store.records import MAX_WEBHOOKS, TaskRow, Webhook, digest
 from .. import log
 
 if TYPE_CHECKING:
     from ..settings import Settings
 
-MAX_WEBHOOKS: Final = 10
+_TOO_MANY: Final = f"A task may have at most {MAX_WEBHOOKS} webhooks"
 _MAX_URL: Final = 2048
 _HEADER_VALUE: Final = re.compile(r"[ -~]{0,8192}")
 _AUTH_SCHEME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
@@ -94,37 +94,38 @@ class WebhookConfigs:
         return None
 
     def create(self, receiver: Receiver, row: TaskRow) -> TaskPushNotificationConfig:
-        # A receiver that comes just too late still learns how the task came to rest.
-        delivered = row.seq - 1 if row.state in AT_REST else row.seq
-        webhook = self.prepare(receiver, row, delivered)
-        self._store.put_webhook(webhook)
+        webhook = self._record(receiver, row)
+        if row.state in AT_REST:
+            # A receiver that comes just too late still learns how the task came to rest.
+            webhook = webhook._replace(delivered=row.seq - 1, sending=row.seq)
+        if not self._store.put_webhook(webhook):
+            raise InvalidParamsError(_TOO_MANY)
         return self.describe(webhook).config
 
-    def prepare(self, receiver: Receiver, row: TaskRow, delivered: int) -> Webhook:
-        """The record for a webhook that is to get the entries after ``delivered``."""
+    def for_message(self, receiver: Receiver, row: TaskRow) -> Webhook:
+        """The record to commit with a message, whose entry is the row's last."""
+        webhook = self._record(receiver, row)._replace(delivered=row.seq - 1)
+        stored = self._store.webhooks(row.id) if row.seq > 1 else []
+        if sum(other.key != webhook.key for other in stored) >= MAX_WEBHOOKS:
+            raise InvalidParamsError(_TOO_MANY)
+        return webhook
+
+    def _record(self, receiver: Receiver, row: TaskRow) -> Webhook:
         # Protocol 0.3 knows a webhook that was given no id by its task's. Otherwise the URL names
         # it, since clients attach the same config to every message of a conversation.
         config_id = receiver.config.id or (
             row.id if receiver.version == LEGACY_VERSION else digest(row.id, receiver.config.url)
         )
         config = replace(receiver.config, id=config_id, task_id=row.id, tenant=row.scope.tenant)
-        key, sending = digest(config_id), 0
-        others = {hook.key: hook for hook in self._store.webhooks(row.id)} if row.seq > 1 else {}
-        if old := others.pop(key, None):
-            # A replacement takes over whatever was still to be delivered.
-            if old.delivered <= delivered or old.due == NEVER:
-                delivered, sending = old.delivered, old.sending
-        elif len(others) >= MAX_WEBHOOKS:
-            raise InvalidParamsError(f"A task may have at most {MAX_WEBHOOKS} webhooks")
         return Webhook(
             task_id=row.id,
-            key=key,
+            key=digest(config_id),
             agent=digest(row.scope.agent),
             origin=digest(receiver.origin),
             config=self._seal(config, receiver.version),
             fence=log.new_fence(),
-            delivered=delivered,
-            sending=sending,
+            delivered=row.seq,
+            due=log.now(),
         )
 
     def list(self, row: TaskRow) -> list[TaskPushNotificationConfig]:

@@ -58,7 +58,10 @@ class Deliveries:
         return bool(self._active)
 
     def _sweep(self) -> None:
-        for agent in list(self._runtime.agents):
+        agents = list(self._runtime.agents)
+        # Or the first agent would take every slot of a busy receiver that they share.
+        random.shuffle(agents)
+        for agent in agents:
             while not self._runtime.draining and self._dispatch(agent):
                 pass
         # Every commit pokes this loop.

@@ -13,7 +13,8 @@ from ...store.base import Store
 from ...store.records import Entry, Webhook
 from .. import log
 
-_MERGED_BYTES: Final = 512 * 1024
+#: Under the 100 kB that some receivers take by default: a post that is refused blocks the rest.
+_MERGED_BYTES: Final = 64 * 1024
 
 
 class Payload(NamedTuple):

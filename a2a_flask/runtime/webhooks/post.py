@@ -5,8 +5,8 @@ import ssl
 import threading
 from contextlib import suppress
 from functools import cache
+from http.client import HTTPConnection, HTTPSConnection
 
-from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url
 
 from .addresses import AddressPolicy
@@ -23,7 +23,7 @@ def post(
     """Returns the status. The response's body is never read."""
     host, secure = (url.host or "").strip("[]"), url.scheme == "https"
     port = url.port or (443 if secure else 80)
-    # urllib3's timeout is for each read, and a receiver can drip. This ends the whole exchange.
+    # A socket's timeout is for each read, and a receiver can drip. This ends the whole exchange.
     handles: list[socket.socket] = []
     overdue = threading.Event()
 
@@ -53,18 +53,18 @@ def post(
                     return sock.dup()
         raise failure
 
-    if secure:
-        connection: HTTPConnection = HTTPSConnection(
-            host, port, timeout=seconds, ssl_context=_tls()
-        )
-    else:
-        connection = HTTPConnection(host, port, timeout=seconds)
-    connection._new_conn = connect_checked  # type: ignore[method-assign]
+    # Not urllib3, which logs the URL, secrets and all, when it dislikes a reply's headers.
+    connection = (
+        HTTPSConnection(host, port, context=_tls()) if secure else HTTPConnection(host, port)
+    )
     timer = threading.Timer(seconds, cut)
     timer.daemon = True
     timer.start()
     try:
-        connection.request("POST", url.request_uri, body, headers, preload_content=False)
+        connection.sock = connect_checked()
+        if secure:
+            connection.sock = _tls().wrap_socket(connection.sock, server_hostname=host.rstrip("."))
+        connection.request("POST", url.request_uri, body, headers)
         with connection.getresponse() as response:
             # Headers cut short by the timer parse as if they were whole.
             if overdue.is_set():

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ...protocol.states import TaskState
-from ..records import Change, Phase, Position, Scope, Search, TaskRow, Webhook, digest
+from ..records import Change, Phase, Position, Scope, Search, TaskRow, Webhook, digest, now
 
 
 def position(place: Position) -> str:
@@ -42,6 +42,7 @@ def change_arguments(change: Change) -> list[str | bytes]:
         "states": [int(entry.state) for entry in change.entries],
         "notes": list(change.notes),
         "compacts": change.compacts,
+        "now": str(now()),
     }
     bodies = [*(entry.body for entry in change.entries), *change.notes.values()]
     if change.receipt:

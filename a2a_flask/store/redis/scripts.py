@@ -50,6 +50,11 @@ local function drop_hook(id, key)
 end
 
 local function put_hook(hook, config)
+  local stored = redis.call('HGET', prefix .. 'hooks:' .. hook.task_id, hook.key)
+  local old = stored and cjson.decode(stored)
+  if old and (hook.sending == '0' or hook.sending ~= old.delivered) then
+    hook.delivered, hook.sending = old.delivered, old.sending
+  end
   drop_hook(hook.task_id, hook.key)
   save_hook(hook)
   redis.call('HSET', prefix .. 'configs:' .. hook.task_id, hook.key, config)
@@ -114,7 +119,7 @@ if held[1] and #change.states > 0 and not change.compacts then
   for _, stored in ipairs(redis.call('HVALS', prefix .. 'hooks:' .. id)) do
     local hook = cjson.decode(stored)
     if hook.due == '' then
-      hook.due = '0'
+      hook.due = change.now
       save_hook(hook)
     end
   end
@@ -208,19 +213,23 @@ return living
     _FREES_MEMORY,
 )
 
-#: ARGV: a webhook in JSON, its config.
+#: ARGV: a webhook in JSON, its config, the most that a task may have.
 PUT_WEBHOOK: Final = _script("""
 local hook = cjson.decode(ARGV[2])
+local hooks = prefix .. 'hooks:' .. hook.task_id
+local others = redis.call('HLEN', hooks) - redis.call('HEXISTS', hooks, hook.key)
+if others >= tonumber(ARGV[4]) then return 0 end
 if redis.call('EXISTS', prefix .. 'task:' .. hook.task_id) == 1 then put_hook(hook, ARGV[3]) end
+return 1
 """)
 
-#: ARGV: a webhook in JSON, the fence it must have.
+#: ARGV: a webhook in JSON, the fence it must have, the time.
 UPDATE_WEBHOOK: Final = _script("""
 local hook = cjson.decode(ARGV[2])
 local stored = redis.call('HGET', prefix .. 'hooks:' .. hook.task_id, hook.key)
 if not stored or cjson.decode(stored).fence ~= ARGV[3] then return 0 end
 local head = redis.call('HGET', prefix .. 'task:' .. hook.task_id, 'seq')
-if hook.due == '' and tonumber(head) > tonumber(hook.delivered) then hook.due = '0' end
+if hook.due == '' and tonumber(head) > tonumber(hook.delivered) then hook.due = ARGV[4] end
 save_hook(hook)
 return 1
 """)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from ...protocol.states import TaskState
+from .. import records
 from ..address import Address
 from ..base import PAGE, PAGE_BYTES, Feed, FormatError, Store
 from ..records import (
@@ -148,13 +149,13 @@ class RedisStore(Store):
             hooks, configs = both.hgetall(f"{self._prefix}configs:{task_id}").execute()
         return [encoding.read_webhook(hooks[key], configs[key]) for key in sorted(hooks)]
 
-    def put_webhook(self, webhook: Webhook) -> None:
+    def put_webhook(self, webhook: Webhook) -> bool:
         progress = json.dumps(encoding.webhook_progress(webhook))
-        self._call(scripts.PUT_WEBHOOK, progress, webhook.config)
+        return bool(self._call(scripts.PUT_WEBHOOK, progress, webhook.config, records.MAX_WEBHOOKS))
 
     def update_webhook(self, webhook: Webhook, expect: str) -> bool:
         progress = json.dumps(encoding.webhook_progress(webhook))
-        return bool(self._call(scripts.UPDATE_WEBHOOK, progress, expect))
+        return bool(self._call(scripts.UPDATE_WEBHOOK, progress, expect, records.now()))
 
     def delete_webhook(self, task_id: str, key: str) -> None:
         self._call(scripts.DELETE_WEBHOOK, task_id, key)

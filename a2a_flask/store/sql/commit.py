@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 from ..base import PAGE, PAGE_BYTES
-from ..records import Change, Webhook, digest
+from ..records import Change, Webhook, digest, now
 from . import statements as sql
 from .pool import Connection
 from .tallies import Tallies
@@ -33,7 +33,8 @@ def apply(connection: Connection, changes: Sequence[Change], tallies: Tallies) -
         if change.expect is not None and change.entries and not change.compacts
     }
     if grown:
-        connection.run(sql.wake_webhooks, *sql.in_values(grown))
+        values, size = sql.in_values(grown)
+        connection.run(sql.wake_webhooks, {**values, "now": now()}, size)
         connection.run(sql.insert_change, {"heads": json.dumps(grown).encode()})
     return [heads[change.row.id] for change in changes]
 
@@ -89,8 +90,11 @@ def webhook_values(webhook: Webhook) -> dict[str, Any]:
 
 
 def put_webhook(connection: Connection, webhook: Webhook) -> None:
-    connection.run(sql.delete_webhook, webhook_values(webhook))
-    connection.run(sql.insert_webhook, webhook_values(webhook))
+    values = webhook_values(webhook)
+    if not connection.run(sql.replace_webhook, values).rowcount:
+        connection.run(sql.insert_webhook, values)
+    elif webhook.sending:
+        connection.run(sql.rewind_webhook, values)
 
 
 def _event_rows(applied: list[tuple[Change, int]]) -> Iterator[tuple[object, ...]]:

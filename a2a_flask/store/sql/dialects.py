@@ -37,6 +37,8 @@ class Dialect:
     #: The column type of an ASCII key that compares byte by byte.
     key_type: ClassVar[str]
     blob_type: ClassVar[str]
+    #: Whether an upsert names the columns on which it may conflict.
+    names_conflict: ClassVar[bool] = True
     writers: ClassVar[int] = 3
     readers: ClassVar[int] = 5
 
@@ -135,7 +137,7 @@ def _when_free(execute: Callable[[str], object], sql: str) -> None:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
         if time.monotonic() > deadline:
-            raise StoreError("The database is locked by another process.")
+            raise StoreError("The database is locked by another connection.")
         time.sleep(random.uniform(0.0005, 0.002))
 
 
@@ -181,6 +183,7 @@ class MySql(Dialect):
     driver_name = "pymysql"
     now = "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)"
     key_type = "VARCHAR(40) CHARACTER SET ascii COLLATE ascii_bin"
+    names_conflict = False
     blob_type = "LONGBLOB"
 
     @property

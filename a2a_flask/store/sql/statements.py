@@ -85,14 +85,13 @@ def select_scope_keys(size: int) -> Any:
     return tasks.select(tasks.scope_key).where(_any_of(tasks.id, size))
 
 
-def insert_tally() -> Any:
-    row = {tallies.scope_key: _slot("key"), tallies.shard: _slot("shard"), tallies.tasks: 0}
-    return tallies.insert(row).on_conflict_ignore()
-
-
-def add_to_tally() -> Any:
-    ours = (tallies.scope_key == _slot("key")) & (tallies.shard == _slot("shard"))
-    return tallies.update({tallies.tasks: tallies.tasks + _slot("added")}).where(ours)
+def add_to_tally(names_conflict: bool) -> Any:
+    """One statement: on MySQL, two that insert-or-ignore and then update would deadlock."""
+    key = {tallies.scope_key: _slot("key"), tallies.shard: _slot("shard")}
+    return tallies.insert({**key, tallies.tasks: _slot("added")}).on_conflict(
+        conflict_target=list(key) if names_conflict else None,
+        update={tallies.tasks: tallies.tasks + _slot("added")},
+    )
 
 
 def sum_tallies() -> Any:
@@ -209,6 +208,21 @@ def update_webhook() -> Any:
     return webhooks.update(_assign(webhooks, _PROGRESS)).where(unchanged)
 
 
+def replace_webhook() -> Any:
+    replaced = ("origin", "config", "fence", "due", "failures", "failing_since")
+    return webhooks.update(_assign(webhooks, replaced)).where(_this_webhook())
+
+
+def rewind_webhook() -> Any:
+    just_delivered = _this_webhook() & (webhooks.delivered == _slot("sending"))
+    return webhooks.update(_assign(webhooks, ("delivered", "sending"))).where(just_delivered)
+
+
+def count_other_webhooks() -> Any:
+    others = (webhooks.task_id == _slot("task_id")) & (webhooks.name != _slot("name"))
+    return webhooks.select(fn.COUNT(SQL("*"))).where(others)
+
+
 def delete_webhook() -> Any:
     return webhooks.delete().where(_this_webhook())
 
@@ -216,7 +230,8 @@ def delete_webhook() -> Any:
 def wake_webhooks(size: int) -> Any:
     # Wrapped so that no planner prefers the index on due, where idle webhooks pile up.
     idle = fn.COALESCE(webhooks.due, -1) == -1
-    return webhooks.update({webhooks.due: 0}).where(_any_of(webhooks.task_id, size) & idle)
+    woken = webhooks.update({webhooks.due: _slot("now")})
+    return woken.where(_any_of(webhooks.task_id, size) & idle)
 
 
 def select_webhooks() -> Any:

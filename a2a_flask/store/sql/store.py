@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Final, TypeVar
 
 from ...protocol.states import TaskState
+from .. import records
 from ..address import Address
 from ..base import PAGE, Feed, FormatError, Store, StoreError
 from ..records import (
@@ -41,7 +42,7 @@ class SqlStore(Store):
         self._writers = Pool(dialect, dialect.writers)
         self._readers = Pool(dialect, dialect.readers) if dialect.readers else self._writers
         self._may_migrate = migrate or address.kind == "memory"
-        self._tallies = Tallies()
+        self._tallies = Tallies(self._dialect)
         self._checked = False
         self._old_news = self._forgotten_news = 0
 
@@ -188,12 +189,16 @@ class SqlStore(Store):
     def webhooks(self, task_id: str) -> list[Webhook]:
         return [Webhook(*row) for row in self._of_task(sql.select_webhooks, {"id": task_id})]
 
-    def put_webhook(self, webhook: Webhook) -> None:
-        def work(connection: Connection) -> None:
+    def put_webhook(self, webhook: Webhook) -> bool:
+        def work(connection: Connection) -> bool:
             if connection.run(sql.lock_tasks, *sql.in_values([webhook.task_id])).rowcount:
+                values = commit.webhook_values(webhook)
+                if connection.rows(sql.count_other_webhooks, values)[0][0] >= records.MAX_WEBHOOKS:
+                    return False
                 commit.put_webhook(connection, webhook)
+            return True
 
-        self._transact(work)
+        return self._transact(work)
 
     def update_webhook(self, webhook: Webhook, expect: str) -> bool:
         def work(connection: Connection) -> bool:
@@ -207,7 +212,7 @@ class SqlStore(Store):
                     sql.select_heads, *sql.in_values([webhook.task_id])
                 )
                 if head > webhook.delivered:
-                    values["due"] = 0
+                    values["due"] = records.now()
             return bool(connection.run(sql.update_webhook, values).rowcount)
 
         return self._transact(work, repeatable=False)

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Final
 
 from . import statements as sql
+from .dialects import Dialect
 from .pool import Connection
 
 _SHARDS: Final = 64
@@ -13,7 +14,8 @@ _SHARDS: Final = 64
 class Tallies:
     """A caller's count is spread over rows, so that processes seldom wait for each other's lock."""
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
         self.move()
 
     def move(self) -> None:
@@ -24,6 +26,4 @@ class Tallies:
     def add(self, connection: Connection, added: Counter[str]) -> None:
         for key in sorted(filter(None, added)):
             values = {"key": key, "shard": self._shard, "added": added[key]}
-            if not connection.run(sql.add_to_tally, values).rowcount:
-                connection.run(sql.insert_tally, values)
-                connection.run(sql.add_to_tally, values)
+            connection.run(sql.add_to_tally, values, self._dialect.names_conflict)
