@@ -4,7 +4,7 @@ VENV := .venv
 .PHONY: test demo bench
 
 test: $(VENV)/bin/tox
-	$(VENV)/bin/tox
+	$(VENV)/bin/tox run-parallel --parallel 2 --parallel-live
 
 bench: $(VENV)/bin/tox
 	$(VENV)/bin/tox -e bench
