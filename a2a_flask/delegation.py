@@ -183,7 +183,7 @@ def _delegate(
     )
 
     def offer(client: Client, has_fallback: bool) -> Follower:
-        if not (chosen or asker) and attempt.retries:
+        if not (chosen or asker) and attempt.claim.retries:
             attempt.claim.save({name: identity(client).encode()})
         return hand_over(client, parts, options, has_fallback=has_fallback)
 

@@ -13,7 +13,7 @@ from marshmallow import ValidationError, fields
 
 from . import jsontext
 from .errors import InvalidParamsError
-from .fields import Bytes, Repeated, Scalar, Value
+from .fields import Bytes, Enumeration, Repeated, Scalar, Value
 from .schemas import MessageSchema, camel_case, keeps_empty, schema_for, violations
 
 T = TypeVar("T")
@@ -95,9 +95,14 @@ def _writer(model: Any, raw: bool) -> _Convert:
     lines = ["def write(message):", "    document = {}"]
     scope: dict[str, Any] = {}
     for name, field in schema_for(model).fields.items():
-        scope[f"write_{name}"] = convert = _field_writer(field, raw)
+        repeated = isinstance(field, Repeated)
+        item_field = field.inner if isinstance(field, Repeated) else field
+        scope[f"write_{name}"] = convert = _value_writer(item_field, raw)
+        if repeated:
+            written = "[*value]" if convert is None else f"[*map(write_{name}, value)]"
+        else:
+            written = "value" if convert is None else f"write_{name}(value)"
         present = " is not None" if keeps_empty(field) else ""
-        written = "value" if convert is None else f"write_{name}(value)"
         lines.append(f"    if (value := message.{name}){present}:")
         lines.append(f"        document[{camel_case(name)!r}] = {written}")
     exec("\n".join([*lines, "    return document"]), scope)
@@ -105,15 +110,14 @@ def _writer(model: Any, raw: bool) -> _Convert:
     return write
 
 
-def _field_writer(field: fields.Field[Any], raw: bool) -> _Convert | None:
+def _value_writer(field: fields.Field[Any], raw: bool) -> _Convert | None:
     """None for a value that is written as it is."""
     if raw and isinstance(field, Bytes):
         return jsontext.file
+    if isinstance(field, Enumeration):
+        return field.names.__getitem__
     if isinstance(field, Scalar):
         return None if type(field).write is Scalar.write else field.write
-    if isinstance(field, Repeated):
-        write_item = _field_writer(field.inner, raw)
-        return list if write_item is None else lambda items: list(map(write_item, items))
     if isinstance(field, fields.Nested) and isinstance(field.schema, MessageSchema):
         return _writer(field.schema.model, raw)
     return lambda value: field.serialize("value", {"value": value})

@@ -8,17 +8,13 @@ from typing import Any, Final, TypeAlias, TypeVar
 from . import jsontext
 from .codec import dump, load
 from .errors import InvalidParamsError
-from .messages import JSON_NULL, Artifact, Message, Part, Role
-from .states import TaskState
+from .messages import Artifact, Message, Part
 
 #: ``str`` is text, ``bytes`` a file, parts stay as they are, and any other dict or list is data.
 Content: TypeAlias = str | bytes | Part | Mapping[str, Any] | list[Any]
 
 T = TypeVar("T")
 _Holder = TypeVar("_Holder", Message, Artifact)
-# Asking an enum for an attribute that it lacks is slow.
-_IMMUTABLE: Final = frozenset({str, type(None), bool, int, bytes, Role, TaskState})
-_JSON_FIELDS: Final = ("data", "metadata")
 _COMPRESSED: Final = {"gzip": "application/gzip", "bzip2": "application/x-bzip2"}
 _CONTENT_TYPES: Final = "a str, bytes, a dict, a list, a Part or a list of Parts"
 
@@ -75,27 +71,6 @@ def round_trip(message: T) -> T:
     except InvalidParamsError as error:
         problems = error.message.removeprefix(f"{error.summary}: ")
         raise ValueError(f"Invalid {type(message).__name__}: {problems}.") from None
-
-
-def clone(value: T) -> T:
-    """A deep copy of a protocol value, at a fraction of ``copy.deepcopy``'s cost."""
-    kind: Any = type(value)
-    copy: Any = value
-    if kind is list:
-        copy = list(map(clone, copy))
-    elif kind is dict:
-        copy = {key: clone(item) for key, item in copy.items()}
-    elif hasattr(kind, "__dataclass_fields__"):
-        copy = object.__new__(kind)
-        for name in kind.__slots__:
-            member = getattr(value, name)
-            if type(member) is list and not member:
-                member = []
-            elif type(member) not in _IMMUTABLE:
-                is_json = name in _JSON_FIELDS and member is not JSON_NULL
-                member = jsontext.copy(member) if is_json else clone(member)
-            setattr(copy, name, member)
-    return copy  # type: ignore[no-any-return]
 
 
 def media_type_for_name(name: str) -> str:

@@ -27,10 +27,10 @@ def fold(task: Task | None, events: Iterable[Event]) -> Task | None:
     Its cost is linear in the events: appended plain text is joined once, at the end.
     """
     history = list(task.history) if task else []
-    drafts = _drafts(task)
+    drafts, status = _drafts(task), None
     for event in events:
         if isinstance(event, Task):
-            task, history, drafts = event, list(event.history), _drafts(event)
+            task, history, drafts, status = event, list(event.history), _drafts(event), None
         elif isinstance(event, Message):
             history.append(event)
         else:
@@ -42,15 +42,12 @@ def fold(task: Task | None, events: Iterable[Event]) -> Task | None:
                 for artifact_id in withdrawn_artifacts(event):
                     drafts.pop(artifact_id, None)
                 status = _record(event.status, history)
-                task = Task(
-                    id=task.id, context_id=task.context_id, status=status, metadata=task.metadata
-                )
     if task is None:
         return None
     return Task(
         id=task.id,
         context_id=task.context_id,
-        status=task.status,
+        status=status or task.status,
         artifacts=[draft.finish() for draft in drafts.values()],
         history=history,
         metadata=task.metadata,

@@ -5,9 +5,10 @@ The store decides, by the limits on a change, so the rules hold across processes
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Final
+
+from msgspec.structs import replace
 
 from ..protocol.errors import RateLimitedError, TaskNotFoundError, UnavailableError
 from ..protocol.fold import fold
@@ -26,6 +27,7 @@ from .tasks import Tasks
 MAX_HELD: Final = 1000
 _RACES: Final = 50
 _ALONE: Final = (Crowd.ACTIVE, 1)
+_RULES: Final = {"allow": (), "queue": (_ALONE, (Crowd.HELD, 1))}
 _BUSY: Final = "Another task in this conversation is still in progress."
 _SUPERSEDED: Final = "A newer task in this conversation took the place of this one."
 
@@ -45,6 +47,12 @@ class Admission:
         announce: Announce,
     ) -> None:
         self._routers = routers
+        # A task of any skill may be what a queued one waits for.
+        self._agents_that_queue = {
+            agent
+            for agent, router in routers.items()
+            if any(handler.overlap == "queue" for handler in router.all)
+        }
         self._max_open = max_open
         self._own_limit = () if max_open is None else ((Crowd.OPEN, max_open),)
         self._store = store
@@ -59,7 +67,7 @@ class Admission:
         :param overlap: A handler's, or "refuse", which stores nothing while there is a rival.
         """
         change, row = job.change, job.change.row
-        rule = {"allow": (), "queue": (_ALONE, (Crowd.HELD, 1))}.get(overlap, (_ALONE,))
+        rule = _RULES.get(overlap, (_ALONE,))
         change.limits = self._own_limit + rule
         if not change.limits:
             return self._runner.submit(job)
@@ -90,9 +98,7 @@ class Admission:
 
     def after_rest(self, row: TaskRow) -> None:
         """Start the next task of a context, since this one has paused or ended."""
-        router = self._routers.get(row.scope.agent)
-        # A task of any skill may be what a queued one waits for.
-        if router and any(handler.overlap == "queue" for handler in router.all):
+        if row.scope.agent in self._agents_that_queue:
             self._advance(row)
 
     def sweep(self) -> None:

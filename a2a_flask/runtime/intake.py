@@ -1,9 +1,12 @@
 """Taking in a message: as a new task, as a reply to a paused one, or as a repeat."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct, structs
 
 from ..protocol import jsontext
+from ..protocol.copies import shallow_copy
 from ..protocol.errors import (
     InvalidParamsError,
     TaskNotFoundError,
@@ -31,8 +34,7 @@ from .tasks import Tasks
 from .webhooks.configs import Receiver, WebhookConfigs
 
 
-@dataclass
-class Submission:
+class Submission(Struct):
     """A message for an agent."""
 
     scope: Scope
@@ -118,7 +120,8 @@ class Intake:
 
     def _open(self, submission: Submission, blank: Receipt | None) -> Subscription | None:
         scope, given = submission.scope, submission.message
-        message = replace(given, context_id=given.context_id or new_id())
+        message = shallow_copy(given)
+        message.context_id = given.context_id or new_id()
         envelope, router = submission.envelope, self._routers.get(scope.agent)
         route = router.route(message, envelope.metadata) if router else Route()
         envelope.skill = route.skill.id if route.skill else ""
@@ -137,7 +140,7 @@ class Intake:
         message.task_id = task_id
         status = TaskStatus(state=row.state, timestamp=as_datetime(created))
         task = Task(id=task_id, context_id=row.context_id, status=status, history=[message])
-        job = Job(Change(row, None, 0, [entry_for(task, 1)]), Recap(task))
+        job = Job(Change(row, None, 0, [entry_for(task, 1)]), Recap(task, envelope=envelope))
         _enclose(job, submission.envelope)
         return self._accept(submission, job, blank)
 
@@ -161,7 +164,7 @@ class Intake:
         if row.phase is Phase.PAUSED:
             kept, new = recap.envelope, submission.envelope
             address = new.address or kept.address
-            _enclose(job, replace(new, skill=kept.skill, input=kept.input, address=address))
+            _enclose(job, structs.replace(new, skill=kept.skill, input=kept.input, address=address))
         elif recap.workflow.takes_reply:
             # The handler runs again for the message that began it, whose envelope stays.
             answer = jsontext.encode({"turn": replied.turn})
@@ -255,9 +258,9 @@ class Intake:
 
 
 def _enclose(job: Job, envelope: Envelope) -> None:
-    job.recap.envelope, stored = envelope, envelope.stored()
-    if stored or notes.ENVELOPE in job.recap.notes:
-        job.change.notes[notes.ENVELOPE] = jsontext.encode(stored)
+    job.recap.envelope, note = envelope, envelope.to_note()
+    if note != b"{}" or notes.ENVELOPE in job.recap.notes:
+        job.change.notes[notes.ENVELOPE] = note
 
 
 def _no_message(row: TaskRow, why: str) -> UnsupportedOperationError:

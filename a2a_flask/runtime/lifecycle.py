@@ -6,7 +6,9 @@ what the row becomes: it happens when a ``Change`` with that row is committed.
 
 from collections.abc import Set
 from enum import StrEnum
-from typing import Final, NamedTuple
+from typing import Final
+
+from msgspec import Struct
 
 from ..protocol.messages import random_hex
 from ..protocol.states import PAUSED, TRANSITIONS, TaskState
@@ -26,7 +28,7 @@ class Effect(StrEnum):
     FIRST = "the running attempt counts as the first"
 
 
-class Move(NamedTuple):
+class Move(Struct, frozen=True):
     """A row of the table."""
 
     sources: Set[Phase]
@@ -55,26 +57,24 @@ class Move(NamedTuple):
         :param not_before: The earliest time that the status may bear.
         :param due: When a queue is next reminded of the turn.
         """
-        legal = state in self.states and state in TRANSITIONS[row.state] if state else True
-        if row.phase not in self.sources or not legal or bool(state) != bool(self.states):
+        task_id, scope, context_id, was, phase, updated, seq, fence, owner, turn, attempt, _ = row
+        legal = state in self.states and state in TRANSITIONS[was] if state else not self.states
+        if phase not in self.sources or not legal:
             raise RuntimeError(
-                f"A task cannot go from {row.phase.name} ({row.state}) "
-                f"to {self.target.name} ({state or row.state})."
+                f"A task cannot go from {phase.name} ({was}) "
+                f"to {self.target.name} ({state or was})."
             )
-        return TaskRow(
-            id=row.id,
-            scope=row.scope,
-            context_id=row.context_id,
-            state=state or row.state,
-            phase=self.target,
-            updated=max(now(), row.updated, not_before) if state else row.updated,
-            seq=row.seq + entries + bool(state),
-            fence=random_hex() if self.fence is NEW else row.fence,
-            owner=row.owner if self.owner is KEEP else worker if self.owner is TAKE else "",
-            turn=row.turn + (state is TaskState.SUBMITTED),
-            attempt=_SETS.get(self.attempt, row.attempt) + _ADDS.get(self.attempt, 0),
-            due=due,
-        )
+        if state:
+            updated, seq = max(now(), updated, not_before), seq + 1
+            turn += state in _SUBMITTED
+        if self.fence is NEW:
+            fence = random_hex()
+        if self.owner is not KEEP:
+            owner = worker if self.owner is TAKE else ""
+        if self.attempt is not KEEP:
+            attempt = _SETS.get(self.attempt, attempt) + _ADDS.get(self.attempt, 0)
+        progress = (state or was, self.target, updated, seq + entries)
+        return TaskRow(task_id, scope, context_id, *progress, fence, owner, turn, attempt, due)
 
 
 KEEP, NEW, TAKE, DROP, SPEND, REFUND, RESET, FIRST = Effect

@@ -4,6 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any, Final
 
+from msgspec import structs
+
 from ..protocol.messages import Role, Task, TaskStatus, new_id
 from ..protocol.states import TaskState
 from ..store.base import Store
@@ -47,8 +49,8 @@ def successor(store: Store, failed: TaskRow) -> Job:
                 entries.append(chunk_entry(row, artifact, append=False, last=True))
 
     carry(checkpointed)
-    start = notes.write(replace(saved, seq=row.seq, unfinished=[]))
-    workflow = replace(old.workflow, start=start.decode(), awaits="", until=NEVER)
+    start = notes.write(structs.replace(saved, seq=row.seq, unfinished=[]))
+    workflow = structs.replace(old.workflow, start=start.decode(), awaits="", until=NEVER)
     if workflow.began:
         # All of them, so that they keep their order. Replay withdraws those not made again.
         carry(old.origins.keys() - checkpointed)

@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from flask import current_app, has_app_context, has_request_context, request
 
 from .. import tracing
-from ..protocol.content import Content, as_parts, checked, clone
+from ..protocol.content import Content, as_parts, checked
+from ..protocol.copies import clone
 from ..protocol.errors import TaskNotFoundError, UnavailableError
 from ..protocol.forms import SKILL_ID
 from ..protocol.messages import Message, Role, Task

@@ -36,7 +36,7 @@ def read_json(call: Call, *, may_be_empty: bool = False) -> Any:
     promised = get_content_length(request.environ)
     _check_size(promised or 0, 0, limit)
     if promised is not None and promised <= _KEPT_BYTES:
-        body = _received(request.get_data)
+        body = _received(partial(_read_small, request, promised))
         _check_size(len(body), promised, limit)
         call.make_room(_memory_for(body))
     else:
@@ -49,6 +49,15 @@ def read_json(call: Call, *, may_be_empty: bool = False) -> Any:
     if request.environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
         raise _unreadable("Send the body without a Content-Encoding")
     return {} if bare else jsontext.decode(body)
+
+
+def _read_small(request: Request, promised: int) -> bytes:
+    """``get_data`` alone would read once more, through four layers, only to find the end."""
+    body = request.stream.read(promised)
+    if len(body) < promised:  # It comes in pieces, or a hook has had it.
+        body += request.get_data(cache=False)
+    request.stream = io.BytesIO(body)
+    return body
 
 
 def _read_by_way_of_disk(call: Call, promised: int, limit: int) -> bytes:

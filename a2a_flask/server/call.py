@@ -34,7 +34,8 @@ _VERSION: Final = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
 
 
 def check_ids(ids: dict[str, str]) -> None:
-    if too_long := [path for path, value in ids.items() if len(value) > MAX_ID_LENGTH]:
+    if max(map(len, ids.values()), default=0) > MAX_ID_LENGTH:
+        too_long = [path for path, value in ids.items() if len(value) > MAX_ID_LENGTH]
         problem = f"may have at most {MAX_ID_LENGTH} characters"
         raise InvalidParamsError(violations=dict.fromkeys(too_long, problem))
 

@@ -17,7 +17,8 @@ from ..protocol.card import (
     AgentSkill,
 )
 from ..protocol.codec import dump
-from ..protocol.content import clone, round_trip
+from ..protocol.content import round_trip
+from ..protocol.copies import clone
 from ..protocol.forms import INPUT_EXTENSION
 from ..protocol.security import SecurityRequirement, SecurityScheme, StringList
 from ..protocol.signing import sign_as_served

@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 from .. import tracing
 from ..protocol import requests as r
 from ..protocol.card import mode_covers
-from ..protocol.content import clone, media_type_of
+from ..protocol.content import media_type_of
+from ..protocol.copies import clone
 from ..protocol.errors import (
     ContentTypeNotSupportedError,
     InvalidParamsError,

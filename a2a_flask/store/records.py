@@ -1,14 +1,15 @@
 """What a store holds, and the one kind of write that changes a task."""
 
 import hashlib
-import json
 import re
 import time
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from functools import lru_cache
-from operator import attrgetter
+from json.encoder import encode_basestring_ascii
 from typing import Final, NamedTuple
+
+from msgspec import Struct, structs
 
 from ..protocol.messages import Event
 from ..protocol.states import TaskState
@@ -30,11 +31,11 @@ def now() -> int:
 @lru_cache(maxsize=1024)  # an agent and its callers come up in every request
 def digest(*names: str) -> str:
     """A short ASCII key for any texts, so that no collation or length limit can confuse two."""
-    return hashlib.blake2b(json.dumps(names).encode(), digest_size=16).hexdigest()
+    as_json = f"[{', '.join(map(encode_basestring_ascii, names))}]"
+    return hashlib.blake2b(as_json.encode(), digest_size=16).hexdigest()
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(Struct, frozen=True):
     """Whose tasks these are. The caller is empty for an agent without authentication."""
 
     agent: str
@@ -186,8 +187,7 @@ class Crowd(Enum):
     HELD = (Phase.HELD,)
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     """An atomic, conditional write to one task."""
 
     #: The row afterwards. Its ``seq`` is ignored: the store numbers the entries.
@@ -197,9 +197,9 @@ class Change:
     #: The sequence number that its log must end at; None to append wherever it ends.
     #: A new task's entries are numbered on from it.
     after: int | None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Entry] = []
     #: Private values to set, by name.
-    notes: dict[str, bytes] = field(default_factory=dict)
+    notes: dict[str, bytes] = {}
     #: The change is refused if this receipt's key has been used.
     receipt: Receipt | None = None
     #: The change is refused if the task has ``most_webhooks`` others.
@@ -223,13 +223,12 @@ class Change:
 
     def followed_by(self, row: TaskRow, more: list[Entry]) -> "Change":
         """Return one change that does this and then adds more entries."""
-        # dataclasses.replace takes several times as long, and every send comes this way.
-        both = Change(*_FIELDS_OF_CHANGE(self))
-        both.row, both.entries = row, self.entries + more
-        return both
+        return structs.replace(self, row=row, entries=self.entries + more)
 
-
-_FIELDS_OF_CHANGE: Final = attrgetter(*Change.__match_args__)
+    @property
+    def is_chunks(self) -> bool:
+        """Whether it only adds to artifacts, which nobody has to wait for."""
+        return self.keeps_row and not self.notes
 
 
 class Position(NamedTuple):

@@ -6,7 +6,9 @@ its slot in the batch gives the rest of its id and its caller.
 
 import json
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from a2a_flask.runtime.eventlog.entries import entry_for
 from a2a_flask.runtime.eventlog.snapshots import read_task

@@ -7,9 +7,10 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from statistics import median
+
+from msgspec.structs import replace
 
 from a2a_flask.protocol.messages import new_id
 from a2a_flask.runtime.eventlog import notes

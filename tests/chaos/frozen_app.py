@@ -1,11 +1,11 @@
 """A process that freezes in mid-turn when told to, with or without conditional writes."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from flask import Flask
 from gevent import monkey
+from msgspec.structs import replace
 
 from a2a_flask import Agent
 from a2a_flask.store.sql.store import SqlStore

@@ -12,6 +12,8 @@ import sys
 from contextlib import suppress
 from typing import Any, Final
 
+from greenlet import getcurrent
+
 from ...concurrency import under_gevent
 
 _LOOPS_A_COLLECTION: Final = 50
@@ -51,4 +53,7 @@ class LeftLoopSweep:
 
 def _default_loop() -> Any:
     """Unlike ``get_event_loop()``, this makes none."""
+    # gevent notes on a greenlet each thread-local that it uses, and a first use is costly.
+    if not vars(getcurrent()) and under_gevent():
+        return None
     return getattr(getattr(policy(), "_local", None), "_loop", None)

@@ -81,10 +81,12 @@ class Claim:
     every write raises ``TurnCanceled``, or in a coroutine ``asyncio.CancelledError``.
     """
 
-    def __init__(self, row: TaskRow, writer: Writer, watcher: Watcher) -> None:
+    def __init__(self, row: TaskRow, retries: int, writer: Writer, watcher: Watcher) -> None:
         #: The task as it will be once everything written so far is committed.
         self.row = row
         self.fence = row.fence
+        #: How often the turn may be run again after losing its process.
+        self.retries = retries
         self.started = self._last_yield = time.monotonic()
         #: Set once the turn may write no more, for whatever reason.
         self.stopped = new_event()
@@ -187,10 +189,10 @@ class Claim:
             self.stop()
         return write
 
-    def release(self, retries: int) -> Write:
+    def release(self) -> Write:
         """Queue a last write that gives the turn up, as if its process had died."""
         with self._held:
-            write = self._write(*interrupted(self.row, retries, begun=self._begun), {})
+            write = self._write(*interrupted(self.row, self.retries, begun=self._begun), {})
             self.stop()
         return write
 

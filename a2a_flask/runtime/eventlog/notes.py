@@ -7,9 +7,10 @@ failed task's.
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, Final, TypeVar
 from urllib.parse import quote_plus
+
+from msgspec import Struct, field, structs
 
 from ...protocol import jsontext
 from ...store.base import BULKY
@@ -103,14 +104,13 @@ class Secrets(dict[str, str]):
         return text
 
 
-@dataclass
-class Envelope:
+class Envelope(Struct):
     """What came with a message. It is stored, since the turn may run in another process."""
 
-    metadata: dict[str, Any] = field(default_factory=dict)
-    extensions: list[str] = field(default_factory=list)
-    accepted_output_modes: list[str] = field(default_factory=list)
-    trace: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, Any] = {}
+    extensions: list[str] = []
+    accepted_output_modes: list[str] = []
+    trace: dict[str, str] = {}
     #: These stay for the whole task: its skill's id, and its input if defaults had to be saved.
     skill: str = ""
     input: Any = None
@@ -119,25 +119,26 @@ class Envelope:
     #: Never stored, so only a turn that starts at once, in this process, has them.
     secrets: Secrets = field(default_factory=Secrets)
 
-    def stored(self) -> dict[str, Any]:
-        """Return what its note holds."""
-        return {name: value for name, value in vars(self).items() if value and name != "secrets"}
+    def to_note(self) -> bytes:
+        members = structs.asdict(self).items()
+        stored = {name: value for name, value in members if value and name != "secrets"}
+        # A hook or a schema may have put anything into these two.
+        in_doubt = self.metadata or self.input
+        return jsontext.encode(stored) if in_doubt else jsontext.encode_checked(stored)
 
 
-@dataclass
-class Saved:
+class Saved(Struct):
     """What a checkpoint or a pause keeps for later attempts and turns."""
 
-    memory: dict[str, Any] = field(default_factory=dict)
+    memory: dict[str, Any] = {}
     #: Where the log ended then, and which artifacts were half written.
     seq: int = 0
-    unfinished: list[str] = field(default_factory=list)
+    unfinished: list[str] = []
     #: For each agent that was delegated to and asked a question, what its answer needs.
-    delegated: dict[str, Any] = field(default_factory=dict)
+    delegated: dict[str, Any] = {}
 
 
-@dataclass
-class Workflow:
+class Workflow(Struct):
     """Where each run of a handler with steps or waits starts from, and what it last waited for."""
 
     #: The turn whose message the handler is given, and that message's time. 0 if there is none.
@@ -149,16 +150,15 @@ class Workflow:
     first_task: str = ""
     #: By name, the number of the last ``wait_for`` at which the task was parked, and how many
     #: it had passed before it ``began``.
-    events: dict[str, int] = field(default_factory=dict)
-    events_before: dict[str, int] = field(default_factory=dict)
+    events: dict[str, int] = {}
+    events_before: dict[str, int] = {}
     #: The record that ends the wait, its deadline, and whether a message from the caller makes it.
     awaits: str = ""
     until: int = NEVER
     takes_reply: bool = False
 
 
-@dataclass
-class File:
+class File(Struct):
     """Where a file that the handler made is stored."""
 
     key: str
@@ -170,10 +170,10 @@ NoteT = TypeVar("NoteT", Saved, Envelope, Workflow, File)
 
 
 def write(note: Saved | Workflow | File) -> bytes:
-    return jsontext.encode(vars(note))
+    return jsontext.encode(structs.asdict(note))
 
 
 def read(kind: type[NoteT], note: bytes | str | None) -> NoteT:
     """Load a note, leaving out keys that a later version added during a rolling deploy."""
     stored = json.loads(note) if note else {}
-    return kind(**{name: stored[name] for name in stored.keys() & kind.__dataclass_fields__.keys()})
+    return kind(**{name: stored[name] for name in stored.keys() & kind.__struct_fields__})

@@ -1,7 +1,9 @@
 """A task read from the store: its snapshot, if it has one, and the tail of its log."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+
+from msgspec import Struct, field
 
 from ...protocol import jsontext
 from ...protocol.codec import dump_raw, load
@@ -27,20 +29,19 @@ from .notes import Envelope, Saved, Workflow
 from .timeline import turns
 
 
-@dataclass
-class Recap:
+class Recap(Struct):
     """All that a turn needs to know of its task's past."""
 
     #: Its history lacks the oldest ``pages``, which ``recall`` reads.
     task: Task
-    origins: Origins = field(default_factory=dict)
+    origins: Origins = {}
     envelope: Envelope = field(default_factory=Envelope)
     saved: Saved = field(default_factory=Saved)
     workflow: Workflow = field(default_factory=Workflow)
     #: Every note as it is stored, those three included, but not the snapshot's.
-    notes: dict[str, bytes] = field(default_factory=dict)
+    notes: dict[str, bytes] = {}
     pages: int = 0
-    tail: Tail = field(default_factory=Tail)
+    tail: Tail = Tail()
 
     def recall(self, store: Store, row: TaskRow, length: int | None = None) -> Task:
         """Return the task with its last ``length`` messages, or with all."""

@@ -17,6 +17,7 @@ _BUSY_SECONDS: Final = 2
 _QUIET_SECONDS: Final = 5
 _PARK_AFTER_SECONDS: Final = 2
 _TAIL_BYTES: Final = 1024 * 1024
+_UNKNOWN: Final = Head(0, "")
 
 Alarm = Callable[[Head], None]
 
@@ -27,7 +28,7 @@ class Channel:
     __slots__ = ("alarms", "head", "reading", "tail", "tail_is_large")
 
     def __init__(self) -> None:
-        self.head = Head(0, "")
+        self.head = _UNKNOWN
         #: The latest batch of entries. A subscriber that is further behind reads the store.
         self.tail: list[Entry] = []
         self.tail_is_large = False

@@ -85,7 +85,7 @@ class Writer:
         write = Write(change, on_lost)
         with self._lock:
             self._queue.append(write)
-        if change.keeps_row and not change.notes:
+        if change.is_chunks:
             self._pace.note_chunk(change.row.id)
         else:
             self._pace.hurry()
@@ -103,8 +103,8 @@ class Writer:
             change.notes.update(later.notes)
             change.keeps_row &= later.keeps_row
             write.size += _size(later)
-        if later.notes or not later.keeps_row:
-            self.hurry()
+        if not later.is_chunks:
+            self._pace.hurry()
         return True
 
     def hurry(self) -> None:

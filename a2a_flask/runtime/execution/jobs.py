@@ -1,7 +1,8 @@
 """A turn that no process has claimed, and what its start must undo of a dead attempt."""
 
 import json
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ...protocol import jsontext
 from ...protocol.fold import WITHDRAWN_ARTIFACTS, fold
@@ -18,17 +19,16 @@ from ..eventlog.snapshots import Recap, read_recap, read_task
 from ..handler.replay import Replay
 
 
-@dataclass
-class Job:
+class Job(Struct):
     """A turn that is ready to start, with all that its handler will need."""
 
     #: Leaves the task ready. For a turn that is stored already, it changes nothing.
     change: Change
     recap: Recap
     #: The artifacts that a dead attempt made, or left half written, after its last checkpoint.
-    to_withdraw: list[str] = field(default_factory=list)
+    to_withdraw: list[str] = []
     #: The artifacts as they were at that checkpoint, of those that it changed afterwards.
-    to_restore: list[Artifact] = field(default_factory=list)
+    to_restore: list[Artifact] = []
     #: Instead of those two, for a handler with steps or waits: what it may well send again.
     replay: Replay = field(default_factory=Replay)
     #: False if all this is not known, so that the turn must be stored and then loaded.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final
-from weakref import WeakKeyDictionary
 
 from flask import Flask
 
@@ -24,7 +23,7 @@ from ..eventlog.watcher import Watcher
 from ..eventlog.writer import Write, Writer
 from ..file_store import FileStore
 from ..handler.attempt import Attempt
-from ..handler.calling import Handler, cause_of, failure
+from ..handler.calling import cause_of, failure
 from ..handler.conversation import Conversations
 from ..handler.routing import Router
 from ..settings import Settings
@@ -87,7 +86,6 @@ class Supervisor:
         self._lock = brief_lock()
         self._closed = False
         self._attempts: set[Attempt] = set()
-        self._handlers: WeakKeyDictionary[Claim, Handler] = WeakKeyDictionary()
         #: The stopped turns whose handlers are still running, and since when.
         self._told_to_stop: dict[Claim, float] = {}
 
@@ -106,8 +104,8 @@ class Supervisor:
             # Without a caller's open request, a draining process may be gone at any moment.
             if self.room <= 0 or (drain.begun and row.id not in drain.awaited_tasks()):
                 raise NoRoomError
-            claim = self.claims[row.fence] = Claim(row, self._writer, self._watcher)
-            self._handlers[claim] = handler
+            claim = Claim(row, handler.retries, self._writer, self._watcher)
+            self.claims[row.fence] = claim
             # Under the lock, so that a release at shutdown is queued behind it.
             write = self._writer.enqueue(change)
         head = None
@@ -127,7 +125,6 @@ class Supervisor:
             job.recap,
             start,
             job.replay,
-            handler.retries,
             handler.skill,
             store=self._store,
             files=self._files,
@@ -140,6 +137,7 @@ class Supervisor:
     def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""
         claim, row = attempt.claim, attempt.claim.row
+        handler = self.routers[row.scope.agent].of_task(attempt.envelope.skill)
         attributes: dict[str, str | int] = {
             "a2a.agent": row.scope.agent,
             "a2a.task.id": row.id,
@@ -153,7 +151,7 @@ class Supervisor:
                 try:
                     claim.begin()
                     with self._app.app_context():
-                        outcome = self._handlers[claim].run(attempt)
+                        outcome = handler.run(attempt)
                     write = attempt.finish(outcome)
                 except BaseException as error:
                     if isinstance(error, TurnCanceled) and claim.stopped.is_set():
@@ -223,7 +221,7 @@ class Supervisor:
         for claim in claims:
             row = claim.row
             with suppress(TurnCanceled):
-                writes[claim] = claim.release(self._handlers[claim].retries)
+                writes[claim] = claim.release()
                 logger.warning(
                     "Task %s: its turn is cut short by shutdown", row.id, extra={"task_id": row.id}
                 )

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from ... import tracing
 from ...protocol import jsontext
@@ -44,7 +45,6 @@ class Attempt:
         recap: Recap,
         start: list[Entry],
         replay: Replay,
-        retries: int,
         skill: Skill | None,
         *,
         store: Store,
@@ -64,7 +64,6 @@ class Attempt:
         self.envelope = recap.envelope
         self.saved = recap.saved
         self.stored_notes = recap.notes
-        self.retries = retries
         self.skill = skill
         self.conversations = conversations
         #: To be called with the agent's id.
@@ -153,10 +152,11 @@ class Attempt:
 
         Not so if it has failed, since it may yet be retried.
         """
-        with suppress(StoreError):
-            row = self._store.task(self.task.id) if self.saved.delegated else None
-            if row and row.state.ended and row.state is not TaskState.FAILED:
-                return self.saved.delegated
+        if self.saved.delegated:
+            with suppress(StoreError):
+                row = self._store.task(self.task.id)
+                if row and row.state.ended and row.state is not TaskState.FAILED:
+                    return self.saved.delegated
         return {}
 
     def _park(self, wait: Wait) -> Write:
@@ -174,12 +174,12 @@ class Attempt:
         kept.update({notes.WORKFLOW: notes.write(workflow), notes.SAVED: notes.write(saved)})
         if not self.envelope.trace and (trace := tracing.trace_headers()):
             # The task came with no trace, so its later runs join this one's.
-            kept[notes.ENVELOPE] = jsontext.encode(replace(self.envelope, trace=trace).stored())
+            kept[notes.ENVELOPE] = replace(self.envelope, trace=trace).to_note()
         return self.claim.finish(wait.state, wait.message, kept, Timer(wait.until, wait.key))
 
     def _checkpoint_notes(self) -> dict[str, bytes]:
         unfinished = list(self.output.unfinished)
-        saved = vars(replace(self.saved, seq=self.claim.row.seq, unfinished=unfinished))
+        saved = asdict(replace(self.saved, seq=self.claim.row.seq, unfinished=unfinished))
         try:
             jsontext.check(saved)
         except (TypeError, ValueError) as error:

@@ -14,7 +14,7 @@ from ...protocol.errors import A2AError
 from ...protocol.messages import Artifact, Part
 from ..bridge.advice import advice_on
 from ..bridge.default_loops import LeftLoopSweep
-from ..eventlog.claim import TurnCanceled
+from ..eventlog.claim import Claim, TurnCanceled
 from ..eventlog.notes import Secrets
 from . import forks
 from .artifacts import ArtifactWriter
@@ -31,6 +31,7 @@ logger = logging.getLogger("a2a_flask")
 Overlap = Literal["allow", "queue", "reject", "cancel"]
 #: Finds the reference in what ``failure`` tells the caller.
 REFERENCE: Final = re.compile(r"\(reference ([0-9a-f]{12})\)")
+_WHOLE: Final = frozenset({str, bytes, dict, list, type(None)})
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,8 @@ class Handler:
         )
         content = _Results(turn, skill) if skill and skill.output else _Content(turn)
         result = self.function(turn, *arguments)
-        if _is_async(result):
-            result = resolve(_awaited(result, content), attempt.claim, named_after=result)
-        if isinstance(result, io.IOBase) and not isinstance(result, io.TextIOBase):
-            # As an iterator, a binary file would be cut at each newline byte.
-            with result:
-                result = result.read()
-        elif isinstance(result, Iterator):
-            result = _stream(result, content)
+        if type(result) not in _WHOLE:
+            result = _to_its_end(result, content, attempt.claim)
         attempt.waits.refuse_if_swallowed()
         attempt.frames.top.close_artifacts()
         if not isinstance(result, Outcome):
@@ -113,6 +108,17 @@ class _Results(_Content):
         if returned is not None or not self._has_result:
             self.turn.artifact(self._skill.result(returned, self.turn.accepted_output_modes))
             self._has_result = True
+
+
+def _to_its_end(result: Any, content: _Content, claim: Claim) -> object:
+    """Await, stream or read a result that is still to come, and return what is left to send."""
+    if _is_async(result):
+        result = resolve(_awaited(result, content), claim, named_after=result)
+    if isinstance(result, io.IOBase) and not isinstance(result, io.TextIOBase):
+        # As an iterator, a binary file would be cut at each newline byte.
+        with result:
+            return result.read()
+    return _stream(result, content) if isinstance(result, Iterator) else result
 
 
 def _is_async(result: object) -> bool:

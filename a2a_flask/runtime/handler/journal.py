@@ -3,6 +3,8 @@
 import json
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from ...protocol import jsontext
 from .. import lifecycle
 from ..eventlog import notes
@@ -47,13 +49,8 @@ class Journal:
         self.workflow: Workflow = recap.workflow
         if not self._is_stored:
             start = recap.notes.get(notes.SAVED, b"").decode()
-            since = (recap.task.status.timestamp or EPOCH) - EPOCH
-            fresh: dict[str, Any] = {
-                "began": claim.row.turn,
-                "since": since // MILLISECOND,
-                "start": start,
-            }
-            self.workflow = Workflow(**vars(recap.workflow) | fresh)
+            since = ((recap.task.status.timestamp or EPOCH) - EPOCH) // MILLISECOND
+            self.workflow = replace(recap.workflow, began=claim.row.turn, since=since, start=start)
 
     @property
     def is_open(self) -> bool:

@@ -1,6 +1,5 @@
 """All that a handler shows its caller goes through here, on its way to the claim."""
 
-import itertools
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
@@ -41,16 +40,13 @@ class Output:
         """
         prefix = f"{self._prefix}-{frame.key[-12:]}-" if frame.key else f"{self._prefix}-"
         # Threads and tasks finish in any order, so content is the better guide where it is known.
-        known = self._replay.ids_of(whole) if whole else ()
-        own = (each for each in known if each.removeprefix(prefix).isdigit())
-        numbered = (f"{prefix}{number}" for number in frame.artifact_numbers)
-        new = next(
-            each
-            for each in itertools.chain(own, numbered)
-            if each not in self._kept and each not in frame.issued_ids
-        )
-        frame.issued_ids.add(new)
-        return new
+        known = iter(self._replay.ids_of(whole) if whole else ())
+        while True:
+            new = next(known, None) or f"{prefix}{next(frame.artifact_numbers)}"
+            is_own = new.removeprefix(prefix).isdigit()
+            if is_own and new not in self._kept and new not in frame.issued_ids:
+                frame.issued_ids.add(new)
+                return new
 
     def send(self, frame: Frame, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
         artifact_id = artifact.artifact_id
@@ -95,6 +91,8 @@ class Output:
     def settle(self, artifact_ids: Iterable[str] | None = None) -> None:
         """Make these artifacts, or all, just what this run has written of them."""
         echoes, unwritten = self._replay.echoes, []
+        if not echoes:
+            return
         for artifact_id in list(echoes if artifact_ids is None else artifact_ids):
             if (echo := echoes.pop(artifact_id, None)) and echo.chunks:
                 self._send_chunk(echo.difference())

@@ -9,7 +9,8 @@ from typing import Any, overload
 
 from marshmallow import Schema
 
-from ...protocol.content import Content, as_parts, checked, clone, round_trip
+from ...protocol.content import Content, as_parts, checked, round_trip
+from ...protocol.copies import clone
 from ...protocol.fold import fold
 from ...protocol.messages import Artifact, Message, Part, Role, Task, time_of
 from ...store.records import TaskRow

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
-from ...protocol.content import clone
+from ...protocol.copies import clone
 from ...protocol.json_schema import JsonSchema, Keys
 
 MAX_PROBLEMS: Final = 50

@@ -1,7 +1,7 @@
 """A group of changes as the statements of one transaction."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
 from ...protocol import jsontext
@@ -51,8 +51,9 @@ def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) 
 def _apply_to_row(connection: Connection, change: Change) -> int | None:
     if change.keeps_row:
         return _extend_log(connection, change)
-    if any(count_crowd(connection, change.row, crowd) >= most for crowd, most in change.limits):
-        return None
+    for crowd, most in change.limits:
+        if count_crowd(connection, change.row, crowd) >= most:
+            return None
     if change.receipt is None:
         return _write_row(connection, change)
     receipt = {**change.receipt._asdict(), "id": change.receipt.key}
@@ -168,13 +169,15 @@ def put_webhook(connection: Connection, webhook: Webhook) -> None:
 
 def _event_rows(applied: list[tuple[Change, int]]) -> Iterator[tuple[object, ...]]:
     for change, head in applied:
-        for seq, entry in enumerate(change.entries, head - len(change.entries) + 1):
+        task_id, entries = change.row.id, change.entries
+        for seq, entry in enumerate(entries, head - len(entries) + 1):
             for piece, body in _pieces(entry.body):
-                yield change.row.id, seq, piece, int(entry.state), body
+                yield task_id, seq, piece, int(entry.state), body
 
 
-def _pieces(body: bytes) -> Iterator[tuple[int, bytes]]:
+def _pieces(body: bytes) -> Iterable[tuple[int, bytes]]:
     """Numbered upwards to 0, so that a reader knows the last piece when it sees it."""
-    starts = range(0, len(body) or 1, PIECE_BYTES)
-    for piece, start in enumerate(starts, 1 - len(starts)):
-        yield piece, body[start : start + PIECE_BYTES]
+    if len(body) <= PIECE_BYTES:
+        return ((0, body),)
+    starts = range(0, len(body), PIECE_BYTES)
+    return enumerate((body[start : start + PIECE_BYTES] for start in starts), 1 - len(starts))
