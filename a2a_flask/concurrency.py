@@ -30,7 +30,7 @@ def spawn(work: Callable[[], object], name: str) -> None:
     """Run ``work`` in the background. It must handle its own errors."""
     if under_gevent():
         # A patched Thread works too, at several times the cost.
-        sys.modules["gevent"].spawn_raw(work)
+        _greenlets().spawn(work)
     else:
         threading.Thread(target=work, name=f"a2a-{name}", daemon=True).start()
 
@@ -52,22 +52,13 @@ def in_background(work: Callable[[], T], name: str) -> "Future[T]":
 
 def new_event() -> threading.Event:
     """Return an event for a busy path. gevent's own costs a fifth of a patched one."""
-    return _gevent_event()() if under_gevent() else threading.Event()
+    event: threading.Event = _greenlets().Event() if under_gevent() else threading.Event()
+    return event
 
 
 @cache
-def _gevent_event() -> Callable[[], threading.Event]:
-    gevents: Any = importlib.import_module("gevent.event").Event
-
-    class Event(gevents):  # type: ignore[misc]
-        __slots__ = ()
-
-        def wait(self, timeout: float | None = None) -> bool:
-            # gevent has a latecomer queue behind the waiters that it has yet to wake, and forgets
-            # it for good if those time out first.
-            return bool(self.is_set() or gevents.wait(self, timeout))
-
-    return Event
+def _greenlets() -> Any:
+    return importlib.import_module(".greenlets", __package__)
 
 
 def loop_round() -> float:

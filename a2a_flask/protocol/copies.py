@@ -15,13 +15,15 @@ _IMMUTABLE_ANNOTATIONS: Final = (str, str | None, bytes | None, bool, int, int |
 
 def clone(value: T) -> T:
     """Return a copy that shares nothing mutable with the value."""
-    copy: T = _copier(value.__class__, True)(value)
+    kind: type = type(value)
+    copy: T = _copier(kind, True)(value)
     return copy
 
 
 def shallow_copy(message: T) -> T:
     """Return a copy of a protocol dataclass that shares its members."""
-    copy: T = _copier(message.__class__, False)(message)
+    kind: type = type(message)
+    copy: T = _copier(kind, False)(message)
     return copy
 
 

@@ -7,6 +7,7 @@ failed task's.
 import hashlib
 import json
 from collections.abc import Iterator
+from json.encoder import encode_basestring_ascii
 from typing import Any, Final, TypeVar
 from urllib.parse import quote_plus
 
@@ -60,8 +61,8 @@ TIMED_OUT: Final = "timed out"
 
 def record(kind: str, within: str, name: str, count: int) -> str:
     """Return the name of a record, by the step or the turn that it is ``within``."""
-    hashed = hashlib.blake2b(json.dumps([within, name, count]).encode(), digest_size=16)
-    return f"{kind}-{hashed.hexdigest()}"
+    as_json = f"[{encode_basestring_ascii(within)}, {encode_basestring_ascii(name)}, {count}]"
+    return f"{kind}-{hashlib.blake2b(as_json.encode(), digest_size=16).hexdigest()}"
 
 
 def records(stored: dict[str, bytes]) -> Iterator[tuple[str, str, dict[str, Any]]]:

@@ -2,8 +2,6 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -67,7 +65,7 @@ class Frames:
         self.top = Frame()
         #: The steps and delegations that have begun and are not yet saved, in any thread or task.
         self.unsaved_steps: set[object] = set()
-        self._entered: list[Frame] = []
+        self.entered: list[Frame] = []
 
     @property
     def current(self) -> Frame:
@@ -84,14 +82,22 @@ class Frames:
         found = _current.get()
         if found and found[0] is self:
             return found[1]
-        return next(reversed(self._entered), self.top)
+        return next(reversed(self.entered), self.top)
 
-    @contextmanager
-    def inside(self, frame: Frame) -> Iterator[None]:
-        token = _current.set((self, frame))
-        self._entered.append(frame)
-        try:
-            yield
-        finally:
-            self._entered.remove(frame)
-            _current.reset(token)
+    def inside(self, frame: Frame) -> "_Visit":
+        """Return a context manager that makes the frame the current one."""
+        return _Visit(self, frame)
+
+
+class _Visit:
+    def __init__(self, frames: Frames, frame: Frame) -> None:
+        self._frames = frames
+        self._frame = frame
+
+    def __enter__(self) -> None:
+        self._token = _current.set((self._frames, self._frame))
+        self._frames.entered.append(self._frame)
+
+    def __exit__(self, *_: object) -> None:
+        self._frames.entered.remove(self._frame)
+        _current.reset(self._token)
