@@ -117,7 +117,7 @@ def _run(worker: Any, serve_requests: Callable[[], None]) -> None:
             runtime.begin_draining(min(runtime.settings.drain_seconds, grace))
         return runtimes
 
-    lookout = Loop("worker", lambda: worker.alive or drain(), 0.2)
+    lookout = Loop("worker", lambda: worker.alive or drain(), 0.25)
     lookout.start()
     try:
         serve_requests()

@@ -8,11 +8,10 @@ from typing import Final
 from ...concurrency import brief_lock
 from ...store.base import Feed, Store, StoreError
 from ...store.records import Entry, Head
-from ..loop import Loop
+from ..loop import BEAT_SECONDS, Loop, to_the_beat
 
 _BUSY_PAUSE: Final = 0.01
 _QUIET_PAUSE: Final = 0.035
-_IDLE_PAUSE: Final = 0.1
 _BUSY_SECONDS: Final = 2
 _QUIET_SECONDS: Final = 5
 _PARK_AFTER_SECONDS: Final = 2
@@ -128,7 +127,7 @@ class Watcher:
             self._close_feed()
             # A task may have come while the feed was still open, and so have set nothing.
             if not self._channels:
-                self._needed.wait(1)
+                self._needed.wait(to_the_beat(1))
             self._needed.clear()
             return
         if self._feed is None:
@@ -152,7 +151,7 @@ class Watcher:
         if now - self._last_news < _BUSY_SECONDS:
             return _BUSY_PAUSE
         quiet_for = now - max(self._last_news, self._last_needed)
-        return _QUIET_PAUSE if quiet_for < _QUIET_SECONDS else _IDLE_PAUSE
+        return _QUIET_PAUSE if quiet_for < _QUIET_SECONDS else to_the_beat(BEAT_SECONDS)
 
     def _close_feed(self) -> None:
         feed, self._feed = self._feed, None

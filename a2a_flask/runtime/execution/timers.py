@@ -16,12 +16,11 @@ from ..clock import Clock
 from ..drain import Drain
 from ..eventlog import notes
 from ..eventlog.entries import status_entry
-from ..loop import Loop
+from ..loop import BEAT_SECONDS, Loop
 from .jobs import Job
 from .runner import Runner
 from .supervisor import NoRoomError
 
-_POLL_SECONDS: Final = 0.11
 #: Few enough that a crowd of timers leaves the process time for its callers.
 _AT_ONCE: Final = 25
 
@@ -34,7 +33,7 @@ class Timers:
     ) -> None:
         #: Whether timers are due that could not be seen to, so that the next poll should be soon.
         self.behind = False
-        self.loop = Loop("timers", self._poll, _POLL_SECONDS)
+        self.loop = Loop("timers", self._poll, BEAT_SECONDS)
         self._store = store
         self._clock = clock
         self._runner = runner

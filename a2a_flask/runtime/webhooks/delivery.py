@@ -61,6 +61,7 @@ class Deliveries:
         self._agents = agents
         self._lease = lease
         self._shares = Shares()
+        self._last_sweep = 0.0
         self.loop = Loop("webhooks", self._sweep, min(0.5, self._lease / 6))
 
     @property
@@ -68,14 +69,16 @@ class Deliveries:
         return self._shares.busy
 
     def _sweep(self) -> None:
+        # Every commit pokes this loop.
+        if (too_soon := self._last_sweep + _SWEEP_GAP_SECONDS - time.monotonic()) > 0:
+            time.sleep(too_soon)
         agents = list(self._agents)
         # Or the first agent would take every slot of a busy receiver that they share.
         random.shuffle(agents)
         for agent in agents:
             while not self._drain.begun and self._dispatch(agent):
                 pass
-        # Every commit pokes this loop.
-        time.sleep(_SWEEP_GAP_SECONDS)
+        self._last_sweep = time.monotonic()
 
     def _dispatch(self, agent: str) -> bool:
         """Start due deliveries. True if a crowded origin may have hidden some others."""
