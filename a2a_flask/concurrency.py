@@ -3,6 +3,7 @@
 import _thread
 import contextvars
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -12,6 +13,20 @@ from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+#: This process's id, for a busy path. A server that forks in C may leave it stale: there, it still
+#: tells a handler's child from its parent.
+pid = os.getpid()
+
+
+def _note_fork() -> None:
+    global pid
+    pid = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def under_gevent() -> bool:
@@ -59,6 +74,16 @@ def new_event() -> threading.Event:
 @cache
 def _greenlets() -> Any:
     return importlib.import_module(".greenlets", __package__)
+
+
+def fall_in_step() -> None:
+    """Let the other greenlets that are ready come as far, before this one goes on.
+
+    A request's code outgrows the processor's cache, but each stage of it does not. So requests
+    that go through the stages together cost less.
+    """
+    if under_gevent():
+        sys.modules["gevent"].sleep(0)
 
 
 def loop_round() -> float:

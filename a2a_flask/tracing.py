@@ -9,7 +9,7 @@ TRACE_HEADERS: Final = ("traceparent", "tracestate")
 
 Attributes = Mapping[str, str | int | Sequence[str]]
 
-_NO_SPAN: Final = nullcontext()
+NO_SPAN: Final = nullcontext()
 
 
 def enabled() -> bool:
@@ -30,7 +30,7 @@ def span(
 
     A consumer prefers the headers: the current span is then that of whatever woke it.
     """
-    return _span(name, kind, parent, attributes) if enabled() else _NO_SPAN
+    return _span(name, kind, parent, attributes) if enabled() else NO_SPAN
 
 
 @contextmanager

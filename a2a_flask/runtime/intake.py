@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from msgspec import Struct, structs
 
+from ..concurrency import fall_in_step
 from ..protocol import jsontext
 from ..protocol.copies import shallow_copy
 from ..protocol.errors import (
@@ -188,6 +189,7 @@ class Intake:
     def _accept(
         self, submission: Submission, job: Job, blank: Receipt | None
     ) -> Subscription | None:
+        fall_in_step()
         change, row = job.change, job.change.row
         handler = self._router(row.scope).of_task(job.recap.envelope.skill)
         if blank:

@@ -11,6 +11,7 @@ from flask import Request, Response
 from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import get_content_length
 
+from ..concurrency import fall_in_step
 from ..protocol import jsontext
 from ..protocol.errors import (
     ContentTypeNotSupportedError,
@@ -122,4 +123,5 @@ def json_response(
     first, second = next(pieces), next(pieces, None)
     # Only a reply with a large file in it has a second piece. That is encoded as it is sent.
     body = first if second is None else itertools.chain((first, second), pieces)
+    fall_in_step()
     return Response(body, status, list(headers), content_type=content_type)

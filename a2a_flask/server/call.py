@@ -8,7 +8,7 @@ from typing import Final
 from flask import Request
 from werkzeug.sansio.utils import get_current_url
 
-from ..concurrency import Slots
+from ..concurrency import Slots, fall_in_step
 from ..protocol import operations as op
 from ..protocol.errors import (
     ExtensionSupportRequiredError,
@@ -89,6 +89,7 @@ class Call:
     """A request, as the operations see it. Making one authenticates it, before any body is read."""
 
     def __init__(self, mount: Mount, request: Request) -> None:
+        fall_in_step()
         self.mount = mount
         self.agent = mount.agent
         self.request = request

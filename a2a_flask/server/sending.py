@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 from .. import tracing
 from ..protocol import requests as r
@@ -73,7 +74,7 @@ def _submit(
     call: Call, request: r.SendMessageRequest, configuration: r.SendMessageConfiguration
 ) -> Subscription:
     runtime, scope = call.runtime, call.scope(request.tenant)
-    check_message(call.agent, request.message, lambda task_id: _has_form(call, scope, task_id))
+    check_message(call.agent, request.message, partial(_has_form, call, scope))
     check_history_length(configuration.history_length, "configuration.historyLength")
     envelope = Envelope(
         metadata=request.metadata or {},
@@ -90,32 +91,33 @@ def _submit(
         path = "configuration.taskPushNotificationConfig."
         check_ids({f"{path}id": webhook.id})
         submission.receiver = runtime.webhook_configs.check(webhook, call.version, path)
-
-    def screen(message: Message) -> None:
-        incoming = Incoming(runtime.conversations, scope, clone(message), envelope)
-        for function in call.agent.before_message:
-            # A filter that returned its refusal would otherwise let the message through.
-            if function(incoming) is not None:
-                raise TypeError("before_message returns nothing. Raise an A2AError to refuse.")
-
-    def answer_directly(message: Message) -> object:
-        incoming = Incoming(runtime.conversations, scope, clone(message), envelope)
-        answers = (function(incoming) for function in call.agent.before_task)
-        answer = next((answer for answer in answers if answer is not None), None)
-        if isinstance(answer, Outcome):
-            raise TypeError("before_task has no task to end. Return content, or raise an A2AError.")
-        return answer
-
     if call.agent.before_message:
-        submission.screen = screen
+        submission.screen = partial(_screen, call, scope, envelope)
     if call.agent.before_task:
-        submission.answer_directly = answer_directly
+        submission.answer_directly = partial(_answer_directly, call, scope, envelope)
     subscription = runtime.intake.submit(submission)
     if isinstance(subscription.first, Task):
         tracing.annotate({"a2a.task.id": subscription.first.id})
         if call.loan:
             runtime.supervisor.after_turn(subscription.task_id, call.loan.share())
     return subscription
+
+
+def _screen(call: Call, scope: Scope, envelope: Envelope, message: Message) -> None:
+    incoming = Incoming(call.runtime.conversations, scope, clone(message), envelope)
+    for function in call.agent.before_message:
+        # A filter that returned its refusal would otherwise let the message through.
+        if function(incoming) is not None:
+            raise TypeError("before_message returns nothing. Raise an A2AError to refuse.")
+
+
+def _answer_directly(call: Call, scope: Scope, envelope: Envelope, message: Message) -> object:
+    incoming = Incoming(call.runtime.conversations, scope, clone(message), envelope)
+    answers = (function(incoming) for function in call.agent.before_task)
+    answer = next((answer for answer in answers if answer is not None), None)
+    if isinstance(answer, Outcome):
+        raise TypeError("before_task has no task to end. Return content, or raise an A2AError.")
+    return answer
 
 
 def _has_form(call: Call, scope: Scope, task_id: str) -> bool:
@@ -139,20 +141,23 @@ def check_message(
     if len(message.reference_task_ids) > MAX_REFERENCES:
         problem = f"may have at most {MAX_REFERENCES} items"
         raise InvalidParamsError(violations={"message.referenceTaskIds": problem})
-    references = enumerate(message.reference_task_ids)
-    check_ids(
-        {
-            "message.messageId": message.message_id,
-            "message.contextId": message.context_id,
-            "message.taskId": message.task_id,
-            **{f"message.referenceTaskIds[{index}]": task_id for index, task_id in references},
-        }
-    )
-    modes = agent.enforced_input_modes
-    has_data = any(part.data is not None for part in message.parts) if modes else False
+    ids = {
+        "message.messageId": message.message_id,
+        "message.contextId": message.context_id,
+        "message.taskId": message.task_id,
+    }
+    for index, task_id in enumerate(message.reference_task_ids):
+        ids[f"message.referenceTaskIds[{index}]"] = task_id
+    check_ids(ids)
+    if modes := agent.enforced_input_modes:
+        _check_modes(message, modes, has_form)
+
+
+def _check_modes(message: Message, modes: list[str], has_form: Callable[[str], bool]) -> None:
+    has_data = any(part.data is not None for part in message.parts)
     if has_data and message.task_id and has_form(message.task_id):
         modes = [*modes, JSON]
-    for index, part in enumerate(message.parts if modes else ()):
+    for index, part in enumerate(message.parts):
         media_type = media_type_of(part)
         if not any(mode_covers(mode, media_type) for mode in modes):
             raise ContentTypeNotSupportedError(

@@ -12,7 +12,9 @@ from .call import MAX_ID_LENGTH, MAX_REFERENCES, Call
 
 def request_span(call: Call, method: str, request: Any = None) -> AbstractContextManager[None]:
     """Return the span for an operation and its request, or for a custom method."""
-    attributes = {**_of_call(call, method), **_of_request(request)} if tracing.enabled() else {}
+    if not tracing.enabled():
+        return tracing.NO_SPAN
+    attributes = {**_of_call(call, method), **_of_request(request)}
     return tracing.span(method, "SERVER", call.trace, attributes)
 
 

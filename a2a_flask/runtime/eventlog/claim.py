@@ -1,13 +1,13 @@
 """A process's hold on a running turn: the only way by which the turn writes."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Final, TypeVar
 
+from ... import concurrency
 from ...concurrency import brief_lock, loop_round, new_event, spawn
 from ...protocol.messages import Artifact, Message, Metadata
 from ...protocol.states import PAUSED, TaskState
@@ -59,10 +59,10 @@ class _Held:
     def __init__(self, lock: AbstractContextManager[object], stopped: threading.Event) -> None:
         self._lock = lock
         self._stopped = stopped
-        self._pid = os.getpid()
+        self._pid = concurrency.pid
 
     def __enter__(self) -> None:
-        if os.getpid() != self._pid:
+        if concurrency.pid != self._pid:
             raise RuntimeError("A forked child cannot write to the task. Let its parent do that.")
         self._lock.__enter__()
         if self._stopped.is_set():
@@ -230,7 +230,7 @@ class Claim:
         self._latest = None
 
     def _check_fence(self, head: Head) -> None:
-        if head.seq >= self._first_row.seq and head.fence != self.fence:
+        if head.fence != self.fence and head.seq >= self._first_row.seq:
             self.stop()
 
     def _lost(self, refusal: StoreError | None) -> None:
