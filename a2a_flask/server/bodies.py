@@ -54,8 +54,8 @@ def read_json(call: Call, *, may_be_empty: bool = False) -> Any:
 
 def _read_small(request: Request, promised: int) -> bytes:
     """``get_data`` alone would read once more, through four layers, only to find the end."""
-    body = request.stream.read(promised)
-    if len(body) < promised:  # It comes in pieces, or a hook has had it.
+    body = request.stream.read(promised + 1)
+    if len(body) != promised:  # It comes in pieces, a hook has had it, or it is longer.
         body += request.get_data(cache=False)
     request.stream = io.BytesIO(body)
     return body

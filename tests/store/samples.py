@@ -32,9 +32,9 @@ def stalling_entry(action):
     """An entry that calls ``action`` when it is read, in the middle of its transaction."""
 
     class Body(bytes):
-        def __getitem__(self, index):
+        def __len__(self):
             action()
-            return bytes(self)[index]
+            return super().__len__()
 
     return chunk(Body(b"stalled"))
 

@@ -50,6 +50,8 @@ def raw_connection(url):
         password=unquote(parts.password or ""),
         database=parts.path.lstrip("/"),
         autocommit=True,
+        # PyMySQL would load the system's certificates for each connection.
+        ssl_disabled=True,
     )
 
 
