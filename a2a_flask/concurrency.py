@@ -18,6 +18,7 @@ T = TypeVar("T")
 #: This process's id, for a busy path. A server that forks in C may leave it stale: there, it still
 #: tells a handler's child from its parent.
 pid = os.getpid()
+_patched = False
 
 
 def _note_fork() -> None:
@@ -30,8 +31,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def under_gevent() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey is not None and bool(monkey.is_module_patched("threading"))
+    global _patched  # which is never undone
+    if not _patched and (monkey := sys.modules.get("gevent.monkey")):
+        _patched = monkey.is_module_patched("threading")
+    return _patched
 
 
 def unpatched(module: str, name: str) -> Any:

@@ -14,7 +14,7 @@ from gevent.threadpool import ThreadPool
 
 from .flask_agent import paced
 
-GAP_SECONDS = 0.03
+GAP_SECONDS = 0.06
 EVENT = (
     b'{"jsonrpc":"2.0","id":1,"result":{"artifactUpdate":{"taskId":"%b","contextId":"%b",'
     b'"artifact":{"artifactId":"0123456789ab-1-1","parts":[{"text":"%b"}]},"append":true}}}'

@@ -5,9 +5,9 @@ from typing import Final
 
 from ...concurrency import new_event
 
-_SECONDS_A_STREAM: Final = 0.0004
-_LONGEST_GAP_SECONDS: Final = 0.03
-_SHORTEST_PAUSE_SECONDS: Final = 0.001
+_SECONDS_A_STREAM: Final = 0.001
+_LONGEST_GAP_SECONDS: Final = 0.06
+_SHORTEST_PAUSE_SECONDS: Final = 0.002
 #: A task counts as streaming if it wrote a chunk in the last period of this length.
 _PERIOD_SECONDS: Final = 0.25
 

@@ -143,8 +143,10 @@ class Watcher:
         else:
             news = self._feed.poll(self._pause(now))
         for task_id, head in news.items():
-            # The store can show our own commit before the writer gets to publish its entries.
-            if not self._being_written(head.fence) and self.publish(task_id, head, []):
+            channel = self._channels.get(task_id)
+            # Most news is of our own commits, which the store can show before the writer does.
+            is_news = channel and head != channel.head and not self._being_written(head.fence)
+            if is_news and self.publish(task_id, head, []):
                 self._last_news = now
 
     def _pause(self, now: float) -> float:

@@ -3,7 +3,8 @@
 import time
 from typing import Final
 
-from ...protocol import jsontext
+import msgspec
+
 from ..base import Feed
 from ..records import Head
 from . import statements as sql
@@ -11,6 +12,7 @@ from .dialects import Dialect
 from .pool import Pool
 
 _GAP_SECONDS: Final = 2
+_decode_heads: Final = msgspec.json.Decoder(dict[str, Head]).decode
 
 
 class SqlFeed(Feed):
@@ -37,9 +39,7 @@ class SqlFeed(Feed):
             if number not in self._seen_ahead:
                 self._seen_ahead[number] = now
                 # One task's commits queue on its row, so their ids are in order.
-                news.update(
-                    (task_id, Head(*head)) for task_id, head in jsontext.parse(heads).items()
-                )
+                news.update(_decode_heads(heads))
             waited = now - self._seen_ahead[number] > _GAP_SECONDS
             blocked = blocked or (number != self._cursor + self._dialect.id_step and not waited)
             if not blocked:
