@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-#: This process's id, for a busy path. A server that forks in C may leave it stale: there, it still
-#: tells a handler's child from its parent.
+#: Changes in a handler's forked child, and costs no system call. A fork in C may leave it stale.
 pid = os.getpid()
 _patched = False
 
