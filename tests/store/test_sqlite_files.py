@@ -2,8 +2,12 @@
 
 import shutil
 import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import pytest
 
 from a2a_flask.protocol.errors import UnavailableError
@@ -44,6 +48,20 @@ def test_a_commit_fails_if_a_file_goes_while_it_runs(open_at, path, url, suffix)
     for call in (lambda: store.commit([Change(row, row.fence, 1, [entry])]), store.feed):
         with pytest.raises(StoreError, match="deleted or replaced"):
             call()
+
+
+def test_a_closed_store_has_no_file_open_for_a_fork_to_inherit(open_at, path, url):
+    store, begun = open_at(url), threading.Event()
+    row = create(store)
+    entry = stalling_entry(lambda: (begun.set(), time.sleep(0.05)))
+    with ThreadPoolExecutor() as pool:
+        under_way = pool.submit(store.commit, [Change(row, row.fence, 1, [entry])])
+        assert begun.wait(30)
+        store.close()
+        assert [file for file in psutil.Process().open_files() if str(path) in file.path] == []
+    assert under_way.result() == [2]
+    with pytest.raises(StoreError, match="closed"):
+        store.task(row.id)
 
 
 def test_a_file_and_its_replacement_both_stay_whole(open_at, path, url):

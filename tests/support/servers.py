@@ -22,7 +22,8 @@ SCRIPTED = "tests.support.scripted:create_app()"
 
 #: None of these minds being imported before gevent patches the standard library.
 FOR_GEVENT = Template(
-    "gunicorn.app.wsgiapp", "gunicorn.glogging", "gunicorn.workers.ggevent", "flask", "marshmallow"
+    *("gunicorn.app.wsgiapp", "gunicorn.glogging", "gunicorn.workers.ggevent", "flask"),
+    *("marshmallow", "msgspec", "certifi", "charset_normalizer", "idna"),
 )
 FOR_THREADS = Template(
     *FOR_GEVENT.libraries, "requests", "peewee", "redis", "celery.apps.worker", "celery.bin.celery"

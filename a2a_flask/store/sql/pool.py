@@ -22,6 +22,7 @@ Values = Mapping[str, object]
 _Compiled = tuple[str, Callable[[Values], Sequence[object]]]
 
 _WAIT_SECONDS: Final = 10
+_CLOSING_SECONDS: Final = 1
 _REFUSALS: Final = ("DataError", "IntegrityError")
 
 
@@ -84,6 +85,7 @@ class _Slots:
     """
 
     def __init__(self, size: int) -> None:
+        self._size = size
         self._lock = threading.Lock()
         # Last in, first out, so few are ever opened.
         self._free: list[Connection | None] = [None] * size
@@ -111,6 +113,10 @@ class _Slots:
                     return
             self._free.append(connection)
 
+    @property
+    def any_lent(self) -> bool:
+        return len(self._free) < self._size
+
     def close_idle(self) -> None:
         with self._lock:
             idle, self._free = self._free, [None] * len(self._free)
@@ -136,6 +142,8 @@ class Pool:
         except TimeoutError:
             raise StoreError("All database connections are busy.") from None
         try:
+            if self._closed:
+                raise StoreError("The store has been closed.")
             self._dialect.check_in_place()
             if connection and time.monotonic() - connection.last_used > self._dialect.reuse_seconds:
                 connection = self._discard(connection)
@@ -171,7 +179,10 @@ class Pool:
         return None
 
     def close(self) -> None:
-        self._closed = True
+        """Wait a little for those that are lent: one open at a fork breaks SQLite in the child."""
+        self._closed, deadline = True, time.monotonic() + _CLOSING_SECONDS
+        while self._slots.any_lent and time.monotonic() < deadline:
+            time.sleep(0.001)
         self._slots.close_idle()
 
 
