@@ -22,6 +22,11 @@ FILE = a2a_pb2.DESCRIPTOR
 every_message = pytest.mark.parametrize("name", FILE.message_types_by_name)
 
 
+def is_repeated(field):
+    """protobuf 5 has no ``is_repeated``, and 7 no ``label``."""
+    return field.default_value == []
+
+
 @every_message
 def test_a_message_has_every_field_of_the_proto_file_and_no_other(name):
     ours, theirs = p.schema_for(getattr(p, name)).fields, FILE.message_types_by_name[name].fields
@@ -31,7 +36,7 @@ def test_a_message_has_every_field_of_the_proto_file_and_no_other(name):
         is_map = bool(field.message_type and field.message_type.GetOptions().map_entry)
         in_one_of = bool(field.containing_oneof and len(field.containing_oneof.fields) > 1)
         behaviour = field.GetOptions().Extensions[field_behavior_pb2.field_behavior]
-        assert isinstance(mine, Repeated) == (field.is_repeated and not is_map), field.name
+        assert isinstance(mine, Repeated) == (is_repeated(field) and not is_map), field.name
         assert bool(mine.metadata.get("one_of")) == in_one_of, field.name
         assert bool(mine.metadata.get("always")) == (field_behavior_pb2.REQUIRED in behaviour)
         if not mine.metadata.get("always"):
@@ -87,7 +92,7 @@ def shape(message):
     """All that decides how a message is written, in binary and as JSON."""
     return {
         field.name: (
-            *(field.number, field.json_name, field.type, field.is_repeated, field.has_presence),
+            *(field.number, field.json_name, field.type, is_repeated(field), field.has_presence),
             field.containing_oneof and [other.name for other in field.containing_oneof.fields],
             field.enum_type and {value.name: value.number for value in field.enum_type.values},
             field.message_type and field.message_type.full_name,
