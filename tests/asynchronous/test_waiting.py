@@ -1,7 +1,9 @@
 """Cancels, timeouts and the calls that wait, in handlers that share one loop."""
 
 import asyncio
+import sys
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +12,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from a2a_flask import Agent, Client, TaskState, delegate
+from a2a_flask.runtime.handler import awaiting
 from a2a_flask.testing import connect
 from tests.monitoring.test_traces import spans  # noqa: F401
 from tests.support.scripted import counted
@@ -84,6 +87,50 @@ def test_a_cancel_is_one_cancelled_error_and_the_cleanup_may_await(run, caplog, 
     eventually(lambda: len(seen) == 3)
     assert seen == ["begun", asyncio.CancelledError, ("cleaned", True)]
     assert "Traceback" not in caplog.text
+
+
+async def ignores_two_cancels():
+    for _ in range(2):
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(600)
+    await asyncio.sleep(600)
+
+
+async def reads_a_backlog():
+    async def next_chunk():
+        pass
+
+    while True:
+        await asyncio.wait_for(next_chunk(), 600)
+        if sys.version_info >= (3, 12):  # where that never suspends
+            await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize("deaf", [ignores_two_cancels, reads_a_backlog])
+def test_an_inner_task_that_loses_its_cancel_is_ended_and_no_other_task_is(run, monkeypatch, deaf):
+    monkeypatch.setattr(awaiting, "_CLEANUP_SECONDS", 0.05)
+    monkeypatch.setattr(awaiting, "_INSISTING_SECONDS", 0.05)
+    seen, background = [], []
+
+    async def handler(turn):
+        inner = asyncio.create_task(deaf())
+        background.append(asyncio.create_task(asyncio.sleep(5)))
+        try:
+            await asyncio.sleep(0)
+            seen.append("begun")
+            await asyncio.sleep(600)
+        finally:
+            inner.cancel()
+            await asyncio.wait([inner])
+            await clean_up(turn, seen)
+
+    client = run(handler)
+    task = client.send("x", wait=False)
+    eventually(lambda: seen)
+    client.cancel(task)
+    eventually(lambda: len(seen) == 2, 10)
+    assert seen == ["begun", ("cleaned", True)]
+    assert not background[0].cancelled()
 
 
 def test_a_cancel_is_raised_at_the_yield_of_a_generator_that_never_awaits(run):

@@ -21,22 +21,29 @@ class Stopped(BaseException):
 class Portal(greenlet):  # type: ignore[misc]
     """The greenlet of one task. It lasts as long as the task, as SQLAlchemy's own need it to."""
 
-    __slots__ = ("resumed",)
+    __slots__ = ("overdue", "resumed")
 
     #: When the task last got the loop.
     resumed: float
+    #: Whether it was canceled long ago. Each task that it starts is then canceled at once.
+    overdue: bool
 
 
 class InPortal(Coroutine[Any, Any, T]):
     """A coroutine that takes each step of another inside a ``Portal``."""
 
-    __slots__ = ("_coroutine", "_hogs", "_portal", "_turn")
+    __slots__ = ("_coroutine", "_hogs", "_portal", "turn")
 
     def __init__(self, coroutine: _Steppable[T], hogs: Hogs) -> None:
         self._coroutine = coroutine
         self._portal = Portal(_drive)
-        self._turn = served_turn.get()
+        self._portal.overdue = False
+        #: The turn under which its task was made, if any.
+        self.turn = served_turn.get()
         self._hogs = hogs
+
+    def mark_overdue(self) -> None:
+        self._portal.overdue = True
 
     def send(self, value: Any) -> Any:
         return self._step(value, None)
@@ -58,7 +65,7 @@ class InPortal(Coroutine[Any, Any, T]):
         portal, loop = self._portal, getcurrent()
         portal.parent, portal.gr_context = loop, loop.gr_context
         portal.resumed = time.monotonic()
-        self._hogs.begin(portal, self._turn, portal.resumed)
+        self._hogs.begin(portal, self.turn, portal.resumed)
         try:
             awaited = portal.switch((value, error) if portal else (self._coroutine, error))
         finally:

@@ -8,11 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from greenlet import getcurrent
+
 from ...concurrency import brief_lock, spawn
 from ..loop import Loop
 from . import under_gevent
 from .hogs import LIMIT_SECONDS, Hogs
-from .portal import InPortal
+from .portal import InPortal, Portal
 
 T = TypeVar("T")
 
@@ -53,7 +55,10 @@ class _SharedLoop(asyncio.SelectorEventLoop):
         self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
     ) -> "asyncio.Task[Any]":
         steps = InPortal(coroutine, self._hogs) if asyncio.iscoroutine(coroutine) else coroutine
-        return asyncio.Task(steps, loop=loop, **options)
+        task = asyncio.Task(steps, loop=loop, **options)
+        if type(maker := getcurrent()) is Portal and maker.overdue:
+            task.cancel()
+        return task
 
     def _check_thread(self) -> None:
         """Debug mode's check, which under gevent would take each portal for another thread."""

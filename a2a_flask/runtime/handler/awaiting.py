@@ -5,17 +5,20 @@ import inspect
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
 from ..bridge.calls import on_loop
 from ..bridge.hogs import TurnName, served_turn
-from ..bridge.portal import suspend
+from ..bridge.portal import InPortal, suspend
 from ..eventlog.claim import Claim
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
+
+_CLEANUP_SECONDS: Final = 5
+_INSISTING_SECONDS: Final = 1
 
 
 def resolve(awaitable: Awaitable[T], claim: Claim, *, named_after: object = None) -> T:
@@ -81,7 +84,8 @@ class _Errand(Generic[T]):
 
     def _start(self) -> None:
         name = getattr(self._authors, "__qualname__", "its handler")
-        served_turn.set(TurnName(self._claim.row.id, name))
+        self._turn = TurnName(self._claim.row.id, name)
+        served_turn.set(self._turn)
         self._task = self._loop.create_task(self._run(), name=f"a2a-{self._claim.row.id}")
         self._task.add_done_callback(lambda _: self._done.set())
         if self._claim.stopped.is_set():
@@ -99,6 +103,24 @@ class _Errand(Generic[T]):
     def _cancel_once(self) -> None:
         if not self._canceled:
             self._canceled = self._task.cancel()
+            self._loop.call_later(_CLEANUP_SECONDS, self._insist)
+
+    def _insist(self) -> None:
+        """Cancel again the inner tasks that were canceled and go on, while they hold this one up.
+
+        Python 3.11's ``wait_for`` drops a cancel if its result is ready, which in a stream with a
+        backlog is always. So the tasks that those start are canceled too.
+        """
+        import asyncio
+
+        if self._task.done():
+            return
+        for task in asyncio.all_tasks(self._loop) - {self._task}:
+            steps = task.get_coro()
+            if task.cancelling() and isinstance(steps, InPortal) and steps.turn is self._turn:
+                steps.mark_overdue()
+                task.cancel()
+        self._loop.call_later(_INSISTING_SECONDS, self._insist)
 
 
 def _is_cancel(error: BaseException | None) -> bool:
