@@ -95,13 +95,13 @@ def _writer(model: Any, raw: bool) -> _Convert:
     lines = ["def write(message):", "    document = {}"]
     scope: dict[str, Any] = {}
     for name, field in schema_for(model).fields.items():
-        repeated = isinstance(field, Repeated)
-        item_field = field.inner if isinstance(field, Repeated) else field
-        scope[f"write_{name}"] = convert = _value_writer(item_field, raw)
-        if repeated:
+        if isinstance(field, Repeated):
+            convert = _value_writer(field.inner, raw)
             written = "[*value]" if convert is None else f"[*map(write_{name}, value)]"
         else:
+            convert = _value_writer(field, raw)
             written = "value" if convert is None else f"write_{name}(value)"
+        scope[f"write_{name}"] = convert
         present = " is not None" if keeps_empty(field) else ""
         lines.append(f"    if (value := message.{name}){present}:")
         lines.append(f"        document[{camel_case(name)!r}] = {written}")

@@ -1,4 +1,4 @@
-"""Copies of protocol values, at a fraction of the cost of ``copy`` and ``dataclasses.replace``."""
+"""Deep copies of protocol values, at a fraction of the cost of ``copy.deepcopy``."""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,19 +16,12 @@ _IMMUTABLE_ANNOTATIONS: Final = (str, str | None, bytes | None, bool, int, int |
 def clone(value: T) -> T:
     """Return a copy that shares nothing mutable with the value."""
     kind: type = type(value)
-    copy: T = _copier(kind, True)(value)
-    return copy
-
-
-def shallow_copy(message: T) -> T:
-    """Return a copy of a protocol dataclass that shares its members."""
-    kind: type = type(message)
-    copy: T = _copier(kind, False)(message)
+    copy: T = _copier(kind)(value)
     return copy
 
 
 @cache
-def _copier(kind: Any, deep: bool) -> Callable[[Any], Any]:
+def _copier(kind: Any) -> Callable[[Any], Any]:
     """Compiled for a dataclass, as its own methods are."""
     if kind is list:
         return lambda items: list(map(clone, items)) if items else []
@@ -39,10 +32,10 @@ def _copier(kind: Any, deep: bool) -> Callable[[Any], Any]:
     lines = ["def copy_of(message):", "    copy = new(kind)"]
     for name, field in kind.__dataclass_fields__.items():
         copied = f"message.{name}"
-        if deep and name in _JSON_FIELDS:
+        if name in _JSON_FIELDS:
             copied = f"{copied} if {copied} is None else copy_json({copied})"
-        elif deep and field.type not in _IMMUTABLE_ANNOTATIONS:
-            copied = f"copier({copied}.__class__, True)({copied})"
+        elif field.type not in _IMMUTABLE_ANNOTATIONS:
+            copied = f"copier({copied}.__class__)({copied})"
         lines.append(f"    copy.{name} = {copied}")
     scope = {"new": object.__new__, "kind": kind, "copier": _copier, "copy_json": _copy_json}
     exec("\n".join([*lines, "    return copy"]), scope)

@@ -7,7 +7,6 @@ from msgspec import Struct, structs
 
 from ..concurrency import fall_in_step
 from ..protocol import jsontext
-from ..protocol.copies import shallow_copy
 from ..protocol.errors import (
     InvalidParamsError,
     TaskNotFoundError,
@@ -121,13 +120,12 @@ class Intake:
 
     def _open(self, submission: Submission, blank: Receipt | None) -> Subscription | None:
         scope, given = submission.scope, submission.message
-        message = shallow_copy(given)
-        message.context_id = given.context_id or new_id()
+        message = replace(given, context_id=given.context_id or new_id())
         envelope, router = submission.envelope, self._routers.get(scope.agent)
         route = router.route(message, envelope.metadata) if router else Route()
         envelope.skill = route.skill.id if route.skill else ""
         # The hooks come before a refusal: they may forbid the skill, or answer the message.
-        _screen(submission, message)
+        _screen_once(submission, message)
         answer = submission.answer_directly(message) if submission.answer_directly else None
         if answer is not None:
             return self._answer(scope, agent_message(answer, message.context_id), blank)
@@ -141,8 +139,8 @@ class Intake:
         message.task_id = task_id
         status = TaskStatus(state=row.state, timestamp=as_datetime(created))
         task = Task(id=task_id, context_id=row.context_id, status=status, history=[message])
-        job = Job(Change(row, None, 0, [entry_for(task, 1)]), Recap(task, envelope=envelope))
-        _enclose(job, submission.envelope)
+        job = Job(Change(row, None, 0, [entry_for(task, 1)]), Recap(task))
+        _enclose(job, envelope)
         return self._accept(submission, job, blank)
 
     def _reply(
@@ -156,7 +154,7 @@ class Intake:
         message = replace(submission.message, context_id=row.context_id)
         if (router := self._routers.get(row.scope.agent)) and router.skills:
             submission.envelope.skill = stored_envelope(self._store, row).skill
-        _screen(submission, message)
+        _screen_once(submission, message)
         latest = self._latest_in(row.scope, message)
         replied = lifecycle.REPLY.apply(row, TaskState.SUBMITTED, not_before=latest)
         change = Change.between(row, replied, status_entry(replied, message))
@@ -260,6 +258,7 @@ class Intake:
 
 
 def _enclose(job: Job, envelope: Envelope) -> None:
+    """Give the job its envelope. An empty one is stored only to replace an earlier turn's."""
     job.recap.envelope, note = envelope, envelope.to_note()
     if note != b"{}" or notes.ENVELOPE in job.recap.notes:
         job.change.notes[notes.ENVELOPE] = note
@@ -270,8 +269,8 @@ def _no_message(row: TaskRow, why: str) -> UnsupportedOperationError:
     return UnsupportedOperationError(f"The task {why}, and takes no message", metadata=metadata)
 
 
-def _screen(submission: Submission, message: Message) -> None:
-    """Only once, though a send that loses a race is tried again."""
+def _screen_once(submission: Submission, message: Message) -> None:
+    """A send that loses a race is tried again, and a quota must not count it twice."""
     screen, submission.screen = submission.screen, None
     if screen:
         screen(message)

@@ -12,9 +12,10 @@ from flask import Flask, Response, request
 from gevent.event import Event
 from gevent.threadpool import ThreadPool
 
+from a2a_flask.runtime.eventlog.pace import LONGEST_GAP_SECONDS
+
 from .flask_agent import paced
 
-GAP_SECONDS = 0.06
 EVENT = (
     b'{"jsonrpc":"2.0","id":1,"result":{"artifactUpdate":{"taskId":"%b","contextId":"%b",'
     b'"artifact":{"artifactId":"0123456789ab-1-1","parts":[{"text":"%b"}]},"append":true}}}'
@@ -58,7 +59,7 @@ def write(path, queue):
         for stream, seq, body in group:
             stream.committed.append(b"id: %d\ndata: %b\n\n" % (seq, body))
             stream.woken.set()
-        time.sleep(max(began + GAP_SECONDS - time.monotonic(), 0))
+        time.sleep(max(began + LONGEST_GAP_SECONDS - time.monotonic(), 0))
 
 
 def create_app():

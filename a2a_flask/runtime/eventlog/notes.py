@@ -4,10 +4,8 @@ A name has at most 40 ASCII characters. Compaction drops all notes but those tha
 failed task's.
 """
 
-import hashlib
 import json
 from collections.abc import Iterator
-from json.encoder import encode_basestring_ascii
 from typing import Any, Final, TypeVar
 from urllib.parse import quote_plus
 
@@ -15,7 +13,7 @@ from msgspec import Struct, field, structs
 
 from ...protocol import jsontext
 from ...store.base import BULKY
-from ...store.records import NEVER
+from ...store.records import NEVER, digest
 
 #: An ``Envelope``, written with each message that has one.
 ENVELOPE: Final = "envelope"
@@ -61,8 +59,7 @@ TIMED_OUT: Final = "timed out"
 
 def record(kind: str, within: str, name: str, count: int) -> str:
     """Return the name of a record, by the step or the turn that it is ``within``."""
-    as_json = f"[{encode_basestring_ascii(within)}, {encode_basestring_ascii(name)}, {count}]"
-    return f"{kind}-{hashlib.blake2b(as_json.encode(), digest_size=16).hexdigest()}"
+    return f"{kind}-{digest(within, name, str(count))}"
 
 
 def records(stored: dict[str, bytes]) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -86,9 +83,9 @@ def delegation(request: str, count: int) -> str:
     return f"{request}-{count}"
 
 
-def file(digest: str) -> str:
+def file(checksum: str) -> str:
     """Return the name of a file's note, by the hex digest of its content and labels."""
-    return FILE_PREFIX + digest[:32]
+    return FILE_PREFIX + checksum[:32]
 
 
 class Secrets(dict[str, str]):

@@ -6,7 +6,7 @@ from typing import Final
 from ...concurrency import new_event
 
 _SECONDS_A_STREAM: Final = 0.001
-_LONGEST_GAP_SECONDS: Final = 0.06
+LONGEST_GAP_SECONDS: Final = 0.06
 _SHORTEST_PAUSE_SECONDS: Final = 0.002
 #: A task counts as streaming if it wrote a chunk in the last period of this length.
 _PERIOD_SECONDS: Final = 0.25
@@ -34,7 +34,7 @@ class Pace:
         """Return when the next commit is due."""
         now = time.monotonic()
         if now - self._counted > _PERIOD_SECONDS:
-            self._gap = min(len(self._streaming) * _SECONDS_A_STREAM, _LONGEST_GAP_SECONDS)
+            self._gap = min(len(self._streaming) * _SECONDS_A_STREAM, LONGEST_GAP_SECONDS)
             self._streaming, self._counted = set(), now
         pause = self._last_commit + self._gap - now
         if pause > _SHORTEST_PAUSE_SECONDS:

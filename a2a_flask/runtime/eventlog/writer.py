@@ -227,13 +227,14 @@ class Writer:
         write.head = head
         change = write.change
         entries, change.entries = change.entries, []
-        if head is not None:
+        if head is None:
+            if write.on_lost:
+                write.on_lost(write.error)
+        elif entries or not change.keeps_row:  # Notes alone, such as a step's, are no news.
             if entries and entries[-1].seq != head:
                 first = head - len(entries) + 1
                 entries = [entry._replace(seq=seq) for seq, entry in enumerate(entries, first)]
             self._publish(change.row.id, Head(head, change.row.fence), entries)
-        elif write.on_lost:
-            write.on_lost(write.error)
         write.done.set()
 
 

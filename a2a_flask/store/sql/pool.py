@@ -165,9 +165,13 @@ class Pool:
                     connection.last_used = time.monotonic()
                     return result
         finally:
-            if self._closed and connection:
-                connection.close()
-            self._slots.give(None if self._closed else connection)
+            self._give_back(connection)
+
+    def _give_back(self, connection: Connection | None) -> None:
+        if self._closed and connection:
+            connection.close()
+            connection = None
+        self._slots.give(connection)
 
     def _discard(self, connection: Connection | None) -> Connection | None:
         """Closing is the one sure way to end a transaction and its locks after any failure."""
