@@ -4,20 +4,15 @@ The dumps were taken while a turn was running and a webhook's receiver was answe
 """
 
 import json
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
-import redis
 from werkzeug import Request, Response
 
 from a2a_flask import Agent, TaskState
 from a2a_flask.testing import connect
+from tests.store.dumps import load_dump
 from tests.support.waiting import eventually
 
-#: Where the dumps' webhook points.
-DUMPED_RECEIVER = "http://receiver.invalid"
 CONFIG = {
     "A2A_LEASE_SECONDS": 3,
     "A2A_PUSH_ALLOW": ["127.0.0.1"],
@@ -37,19 +32,6 @@ def archivist():
     return agent
 
 
-def load_dump(url, receiver_url):
-    name = "format_1.jsonl" if url.startswith("redis") else "format_1.sql"
-    dump = Path(__file__).with_name(name).read_text("utf-8").replace(DUMPED_RECEIVER, receiver_url)
-    if url.startswith("redis"):
-        server, _, prefix = url.partition("?prefix=")
-        with redis.Redis.from_url(server) as client:
-            for command, key, *arguments in map(json.loads, dump.splitlines()):
-                client.execute_command(command, prefix + key.removeprefix("a2a"), *arguments)
-    else:
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
-            connection.executescript(dump)
-
-
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_a_database_of_the_first_format_carries_on(make_app, new_database, serve, kind):
     posts = []
@@ -59,7 +41,7 @@ def test_a_database_of_the_first_format_carries_on(make_app, new_database, serve
         posts.append((request.headers["X-A2A-Notification-Token"], json.loads(request.data)))
         return Response(status=204)
 
-    load_dump(url := new_database(kind), serve(receiver))
+    load_dump(1, url := new_database(kind), serve(receiver))
     app = make_app(archivist(), A2A_DATABASE_URL=url, **CONFIG)
     with connect(app, caller="Zoë") as client, connect(app, caller="bob") as stranger:
         tasks = {task.context_id: task for task in client.list_tasks(include_artifacts=True)}
