@@ -46,6 +46,8 @@ class Cluster:
             "A2A_LEASE_SECONDS": LEASE,
             # Shorter than many turns, so that a TERM releases some.
             "A2A_DRAIN_SECONDS": 0.2,
+            # The checker reads every log whole, however long the run has taken.
+            "A2A_RESUME_SECONDS": 7 * 24 * 3600,
             "A2A_PUSH_ALLOW": ["127.0.0.1"],
             "A2A_METRICS_PATH": "/metrics",
             "FACTORY": FACTORY,

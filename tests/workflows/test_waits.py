@@ -1,6 +1,7 @@
 """``turn.ask``, ``wait_for`` and ``wait_until``."""
 
 import asyncio
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -257,3 +258,26 @@ def test_an_unanswered_pause_is_canceled_in_time(rig):
         assert task.state is TaskState.CANCELED
         assert task.status.message.text == "The task got no answer in 1e-09 days."
     assert agent.client.get_task(parked).state is TaskState.WORKING
+
+
+def test_a_process_that_loses_the_race_to_resume_blames_no_handler(rig, tmp_path, caplog):
+    def handler(turn):
+        return turn.wait_for("go")
+
+    config = {"A2A_DATABASE_URL": f"sqlite:///{tmp_path}/a2a.db", "A2A_LEASE_SECONDS": 1}
+    loser = rig(handler, **config)
+    task = loser.start()
+    store, supervisor = loser.runtime.store, loser.runtime.supervisor
+    commit, store_answers = store.commit, threading.Event()
+    store.commit = lambda changes: store_answers.wait(60) and commit(changes)
+    loser.tasks.wake(task.id, "go", "woken")
+    (claim,) = eventually(lambda: list(supervisor.claims.values()))
+
+    assert rig(handler, **config).client.wait(task, timeout=30).text == "woken"
+    assert claim.stopped.wait(30)
+    for _ in range(2):
+        supervisor.expire()
+        time.sleep(0.2)  # its grace is a sixth of a lease
+    store_answers.set()
+    eventually(lambda: not supervisor.claims)
+    assert "has not returned" not in caplog.text

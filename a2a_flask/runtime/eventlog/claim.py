@@ -94,8 +94,9 @@ class Claim:
         self.failure: Write | None = None
         #: The bytes of all the entries that the turn has written.
         self.written = 0
+        #: Whether the handler has been called. A claim that loses its race never gets so far.
+        self.begun = False
         self._first_row = row
-        self._begun = False
         self._round = 0.0
         self._writer = writer
         self._watcher = watcher
@@ -129,7 +130,7 @@ class Claim:
     def begin(self) -> None:
         """Note that the handler is about to run. Until then, a release uses up no attempt."""
         with self._held:
-            self._begun, self._last_yield = True, time.monotonic()
+            self.begun, self._last_yield = True, time.monotonic()
 
     def append(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
         with self._held:
@@ -192,7 +193,7 @@ class Claim:
     def release(self) -> Write:
         """Queue a last write that gives the turn up, as if its process had died."""
         with self._held:
-            write = self._write(*interrupted(self.row, self.retries, begun=self._begun), {})
+            write = self._write(*interrupted(self.row, self.retries, begun=self.begun), {})
             self.stop()
         return write
 

@@ -189,7 +189,7 @@ class Supervisor:
         self._told_to_stop = {
             claim: self._told_to_stop.get(claim, now)
             for claim in claims
-            if claim.stopped.is_set() and claim.row.phase is Phase.RUNNING
+            if claim.begun and claim.stopped.is_set() and claim.row.phase is Phase.RUNNING
         }
         for claim in claims:
             row = claim.row
