@@ -13,7 +13,7 @@ def crowded(monkeypatch):
     """Two streams make a gap that no test outlasts. One makes none."""
     monkeypatch.setattr(pace, "_SECONDS_A_STREAM", 300)
     monkeypatch.setattr(pace, "_SHORTEST_PAUSE_SECONDS", 400)
-    monkeypatch.setattr(pace, "_LONGEST_GAP_SECONDS", 600)
+    monkeypatch.setattr(pace, "LONGEST_GAP_SECONDS", 600)
 
 
 @pytest.fixture
