@@ -27,6 +27,11 @@ logger = logging.getLogger("a2a_flask")
 class WakeUp(Request):  # type: ignore[misc]
     """A wake-up in the worker's main process, which stops a turn by QUIT: TERM would not."""
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # A failed ack must raise, so that the worker reconnects. If it is only logged, a message
+        # from Redis keeps its place among the prefetched, and a busy worker never reads again.
+        super().__init__(*args, **options | {"connection_errors": ()})
+
     def cancel(self, pool: Any, signal: Any = None, **options: Any) -> None:
         super().cancel(pool, _heeded(signal), **options)
 

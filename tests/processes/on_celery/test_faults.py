@@ -7,7 +7,7 @@ import pytest
 
 from a2a_flask import TaskState
 from tests.processes import wire
-from tests.support.celery_app import CELERY_APP, celery_config, rabbitmq
+from tests.support.celery_app import CELERY_APP, Broker, celery_config, rabbitmq
 from tests.support.proxy import through
 from tests.support.waiting import eventually
 
@@ -66,6 +66,21 @@ def test_a_broker_that_is_silent_from_the_start_hangs_no_send(start, stack, brok
     server = start(app=CELERY_APP, **impatient(url))
     sends = [in_thread(wire.send, server.url, "hello") for _ in range(20)]
     assert {send.result(15).status_code for send in sends} == {503}
+
+
+def test_a_busy_worker_goes_on_after_redis_restarts(web, worker, stage, stack, tmp_path, broker):
+    settings = {"worker_prefetch_multiplier": 1, "worker_enable_remote_control": False}
+    config = {"CELERY": {"broker_url": broker.url, **settings}, **UNAIDED}
+    celery, client = worker(**config), web(**config)
+    stage.pid_running(client.send("hold", wait=False))
+    prefetched = client.send("hello", wait=False)
+    eventually(lambda: celery.log.count("] received") == 2)
+
+    broker.kill()
+    stage.mark("go")
+    assert client.wait(prefetched, timeout=30).text == "hello"
+    stack.enter_context(Broker(tmp_path, broker.port)).ready()
+    assert client.wait(client.send("again", wait=False), timeout=20).text == "again"
 
 
 def test_term_to_the_whole_process_group_lets_the_turns_finish(web, worker, stage):
