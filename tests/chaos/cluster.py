@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import threading
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
@@ -26,6 +27,8 @@ SETUPS = {
 }
 FACTORY = "tests.chaos.app:create_app"
 LEASE = 2
+#: An idle Celery worker wakes every second, and one that lost its broker within a few.
+HUNG_SECONDS = 20
 
 
 class Cluster:
@@ -36,7 +39,8 @@ class Cluster:
         self.database = self._server.url if self._server else f"sqlite:///{folder}/a2a.db"
         self.witness = folder / "witness.jsonl"
         self.faults = Counter()
-        self.celery_deaths = 0
+        self.celery_restarts = Counter()
+        self._last_woke = {}
         self._stack, self._folder, self._workers = stack, folder, workers
         self._random = random.Random(f"{seed} faults")
         self._deck = []
@@ -91,14 +95,15 @@ class Cluster:
                 self.samples[name].append(growth.sample(pid))
 
     def supervise(self):
-        """As systemd would: Celery's own main process can die of a broker that goes away."""
+        """Restart Celery's own main process, which can die or hang when its broker goes away."""
         if self._failed_remedies:
             raise self._failed_remedies[0]
         for place, worker in enumerate(self._celery):
-            if worker.process.poll() is not None:
+            died = worker.process.poll() is not None
+            if died or self._hangs(worker):
                 worker.kill()
                 self._celery[place] = self._start_celery()
-                self.celery_deaths += 1
+                self.celery_restarts["died" if died else "hung"] += 1
 
     def await_remedies(self):
         for timer in self._remedies:
@@ -141,6 +146,13 @@ class Cluster:
                 threading.Event().wait(seconds)
 
         self._later(0, hold)
+
+    def _hangs(self, worker):
+        wakings = psutil.Process(worker.process.pid).num_ctx_switches().voluntary
+        before, since = self._last_woke.get(worker, (None, None))
+        if wakings != before:
+            self._last_woke[worker] = wakings, (since := time.monotonic())
+        return time.monotonic() - since > HUNG_SECONDS
 
     def _signal_one(self, chance, parents, number):
         def signaled():

@@ -21,6 +21,7 @@ from tests.support.waiting import eventually
 AGENT = "Scripted"
 CLIENTS = 64
 SECONDS_BETWEEN_FAULTS = 1.2
+STALLED_SECONDS = 120
 
 
 class Run(NamedTuple):
@@ -30,7 +31,8 @@ class Run(NamedTuple):
     posts: dict[str, int]
     #: By worker, its size at even intervals among the jobs.
     samples: dict[str, list[dict[str, float]]]
-    celery_deaths: int
+    #: By cause, how often a Celery worker had to be started again.
+    celery_restarts: dict[str, int]
 
 
 def run(folder, setup, seed, tasks, faults, workers=2):
@@ -52,18 +54,19 @@ def run(folder, setup, seed, tasks, faults, workers=2):
             eventually(lambda: not _owed(store), 60)
         tasks, witnessed = stored_tasks(store, AGENT), read_witness(cluster.witness)
         history = History(jobs, tasks, dict(receiver.deliveries), witnessed)
-        return Run(history, cluster.faults, receiver.posts, cluster.samples, cluster.celery_deaths)
+        return Run(
+            history, cluster.faults, receiver.posts, cluster.samples, cluster.celery_restarts
+        )
 
 
 def _work_through(errands, cluster, faults):
     """Faults are spread among the jobs, not over time, so each strikes while work is under way."""
     free_clients = threading.Semaphore(CLIENTS)
     futures = []
-    with ThreadPoolExecutor(CLIENTS) as pool:
+    pool = ThreadPoolExecutor(CLIENTS)
+    try:
         for started, errand in enumerate(errands, 1):
-            cluster.supervise()
-            while not free_clients.acquire(timeout=1):
-                cluster.supervise()
+            _supervise_until(lambda: free_clients.acquire(timeout=1), cluster)
             futures.append(pool.submit(errand.run))
             futures[-1].add_done_callback(lambda _: free_clients.release())
             time.sleep(SECONDS_BETWEEN_FAULTS * faults / len(errands))
@@ -71,9 +74,19 @@ def _work_through(errands, cluster, faults):
                 cluster.measure()
             while cluster.faults.total() < min(started * (faults + 1) // len(errands), faults):
                 cluster.strike()
-        while wait(futures[-CLIENTS:], timeout=1).not_done:
-            cluster.supervise()
+        _supervise_until(lambda: not wait(futures, timeout=1).not_done, cluster)
+    finally:
+        # The clients of a stalled run end only when its servers do.
+        pool.shutdown(wait=False)
     return [future.result() for future in futures]
+
+
+def _supervise_until(done, cluster):
+    def supervised():
+        cluster.supervise()
+        return done()
+
+    eventually(supervised, STALLED_SECONDS, "the clients of a run that has stalled")
 
 
 def _owed(store):
