@@ -66,7 +66,7 @@ def _figures(result):
             for measure in SLACK
         },
         "samples": ", ".join(f"{len(each)} of a {name}" for name, each in result.samples.items()),
-        "Celery workers restarted unasked": _tally(result.celery_restarts),
+        "Celery workers restarted unasked": dict(result.celery_restarts) or 0,
         "events seen": sum(len(events) for job in history.jobs for events in job.sightings),
         "webhook posts": _tally(result.posts),
         "webhook repeats": sum(
