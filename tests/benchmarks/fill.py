@@ -75,7 +75,7 @@ def fill(url, server, population):
             for slot in range(SLOTS)
         ]
         if url.startswith("redis"):
-            _copy_in_redis(url, population, template, snapshot, slots)
+            _copy_in_redis(store, population, template, snapshot, slots)
         else:
             _copy_in_sql(url, population, template, slots)
         store.delete([task_id])
@@ -136,14 +136,11 @@ def _make_patterns(cursor, mark, template, slots):
     return columns
 
 
-def _copy_in_redis(url, population, template, snapshot, slots):
+def _copy_in_redis(store, population, template, snapshot, slots):
     """The store's own commit script, called in a loop on the server."""
-    import redis
-
     from a2a_flask.store.redis import encoding, scripts
-    from a2a_flask.store.redis.store import FORMAT
 
-    prefix, patterns = f"a2a:{FORMAT}:", []
+    prefix, patterns = store._prefix, []
     for slot in slots:
         row = slot._replace(id=f"@{slot.id[8:]}")
         entry = snapshot._replace(body=snapshot.body.replace(template.id.encode(), row.id.encode()))
@@ -162,7 +159,7 @@ def _copy_in_redis(url, population, template, snapshot, slots):
           commit(keys, arguments)
         end
     """
-    with redis.Redis.from_url(url) as client:
+    with store._redis() as client:
         copy, patterns = client.register_script(script), json.dumps(patterns)
         for batch in range(population.batches):
             updated = template.updated - population.batches + batch
