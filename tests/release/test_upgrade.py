@@ -161,7 +161,9 @@ def test_a_hup_from_the_release_under_load_loses_nothing(installation, new_datab
     old_workers = set(server.children())
     installation.upgrade()
     server.signal(signal.SIGHUP)
-    eventually(lambda: all(code_of(server) == "new" for _ in range(10)))
+    # gunicorn's old workers go on accepting for a while, beside the new ones.
+    eventually(lambda: not old_workers & server.listeners())
+    assert code_of(server) == "new"
 
     client = stack.enter_context(Client(server.url))
     parked = [client.send("wait", wait=False) for _ in range(6)]

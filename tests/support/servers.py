@@ -71,6 +71,17 @@ class Process:
                     found.append(child.pid)
         return found
 
+    def listeners(self):
+        """The children that still accept connections."""
+        found = set()
+        for pid in self.children():
+            # One that is just exiting hides its sockets.
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                sockets = psutil.Process(pid).net_connections()
+                if any(each.status == psutil.CONN_LISTEN for each in sockets):
+                    found.add(pid)
+        return found
+
     def signal(self, number):
         self.process.send_signal(number)
 
