@@ -5,6 +5,7 @@ import requests
 
 from a2a_flask import TaskState
 from a2a_flask.protocol.errors import UnavailableError
+from a2a_flask.runtime.execution.jobs import Job
 from tests.processes import wire
 from tests.support.waiting import eventually
 
@@ -25,6 +26,28 @@ def test_turns_beyond_the_limit_wait_in_order_and_beyond_the_backlog_get_503(
         stage.mark(number)
         assert client.wait(task).text == "attempt 1"
     assert stage.tasks_run() == {task.id for task in tasks}
+
+
+def test_a_new_turn_leaves_the_place_that_a_waiting_one_is_taking(bystander, stage, monkeypatch):
+    client, load = bystander(A2A_MAX_RUNNING=1), Job.load
+    client.send("hold first", wait=False)
+    waiting = client.send("hold", wait=False)
+
+    def slow_load(*arguments):
+        stage.mark("loading")
+        stage.reached("loaded")
+        return load(*arguments)
+
+    monkeypatch.setattr(Job, "load", slow_load)
+    stage.mark("first")
+    stage.reached("loading")
+    new = client.send("hello", wait=False)
+    stage.mark("loaded")
+
+    stage.pid_running(waiting)
+    assert client.get_task(new).state is TaskState.SUBMITTED
+    stage.mark("go")
+    assert client.wait(new).text == "hello"
 
 
 def test_a_burst_overfills_neither_the_turns_nor_the_backlog(start, client_of, stage, in_thread):

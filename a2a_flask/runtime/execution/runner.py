@@ -86,11 +86,17 @@ class LocalRunner(Runner):
         self._taking_up: set[str] = set()
         self._resumed: set[Attempt] = set()
 
+    @property
+    def _room(self) -> int:
+        """The places that are free, and not meant for a turn on its way from the backlog."""
+        return self._supervisor.room - len(self._taking_up)
+
     def submit(self, job: Job) -> Callable[[], None] | None:
         # Secrets are never stored, so a turn that has some must start here and now.
         can_wait = not job.recap.envelope.secrets
         # Behind a backlog, a new turn waits too, or the old ones would starve.
-        is_next = job.is_loaded and not (self.backlogged and can_wait)
+        is_behind = self.backlogged or self._room <= 0
+        is_next = job.is_loaded and not (is_behind and can_wait)
         if is_next and self.loop.running and not self._drain.begun:
             try:
                 attempt = self._supervisor.claim(job)
@@ -125,15 +131,16 @@ class LocalRunner(Runner):
             self._resumed.discard(attempt)
 
     def sweep(self) -> None:
-        room = self._supervisor.room - len(self._taking_up)
+        room = self._room
         if room <= 0:
             return
         limit = room + len(self._taking_up) + 1
         rows = self._unwanted_elsewhere() if self._drain.begun else self._longest_waiting(limit)
         rows = [row for row in rows if row.id not in self._taking_up]
+        taken = rows[:room]
+        self._taking_up.update(row.id for row in taken)
         self.backlogged = len(rows) > room
-        for row in rows[:room]:
-            self._taking_up.add(row.id)
+        for row in taken:
             spawn(partial(self._take_up, row), "turn")
 
     def _longest_waiting(self, limit: int) -> list[TaskRow]:
@@ -157,7 +164,8 @@ class LocalRunner(Runner):
             return  # still waiting, or gone
         finally:
             self._taking_up.discard(row.id)
+        # Its place is free again, or was counted twice while the claim was being stored.
+        if self.backlogged:
+            self.loop.poke()
         if attempt:
             self._supervisor.run(attempt)
-        elif self.backlogged:
-            self.loop.poke()
