@@ -304,10 +304,16 @@ def _fields(kind: Any) -> dict[str, Any] | None:
 
 
 def _classes_of_field(kind: Any, name: str, outer: _Classes) -> list[Any]:
-    return _mentioned(_field_type(kind, name), outer)
+    own = _mentioned_by_field(kind, name)
+    # A type variable stands for any class that was named further out.
+    return list(dict.fromkeys(own + outer())) if TypeVar in own else own
 
 
 @lru_cache(maxsize=4096)
+def _mentioned_by_field(kind: Any, name: str) -> list[Any]:
+    return _mentioned(_field_type(kind, name))
+
+
 def _field_type(kind: Any, name: str) -> object:
     if _is_model(kind):
         return getattr((_fields(kind) or {}).get(name), "annotation", None)
@@ -318,14 +324,12 @@ def _field_type(kind: Any, name: str) -> object:
     return None
 
 
-def _mentioned(declared: object, outer: _Classes = list) -> list[Any]:
-    """Return the classes in a type. A type variable stands for any of the ``outer`` ones."""
+def _mentioned(declared: object) -> list[Any]:
+    """Return the classes in a type, and ``TypeVar`` if it has a type variable."""
     seen: list[Any] = [declared]
     for kind in seen:
         inner = [get_origin(kind), *get_args(kind)]
-        if isinstance(kind, TypeVar):
-            inner = outer()
-        elif isinstance(kind, Enum):  # in a Literal
+        if isinstance(kind, TypeVar | Enum):  # a member may be in a Literal
             inner = [type(kind)]
         elif not isinstance(kind, type):  # perhaps a NewType, or an alias made by `type`
             inner += [getattr(kind, name, None) for name in ("__supertype__", "__value__")]
