@@ -23,19 +23,23 @@ from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 
 RELEASE = "14d0c11"
+LAST_OF_FORMAT_2 = "d39064e"
 CONFIG = {"A2A_PUSH_ALLOW": ["127.0.0.1"], "A2A_OPEN_TASK_LIST": True, "A2A_LEASE_SECONDS": 2}
+
+
+def package_at(commit, folder):
+    archive = folder / "package.zip"
+    with suppress(FileNotFoundError):
+        subprocess.run(["git", "archive", "-o", archive, commit, "a2a_flask"], cwd=ROOT)
+    if not archive.exists() or not archive.stat().st_size:
+        missing(f"this is no git clone whose history has {commit}")
+    shutil.unpack_archive(archive, folder)
+    return folder / "a2a_flask"
 
 
 @pytest.fixture(scope="module")
 def released_package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = folder / "package.zip"
-    with suppress(FileNotFoundError):
-        subprocess.run(["git", "archive", "-o", archive, RELEASE, "a2a_flask"], cwd=ROOT)
-    if not archive.exists() or not archive.stat().st_size:
-        missing(f"this is no git clone whose history has {RELEASE}")
-    shutil.unpack_archive(archive, folder)
-    return folder / "a2a_flask"
+    return package_at(RELEASE, tmp_path_factory.mktemp("release"))
 
 
 class Installation:
@@ -123,6 +127,16 @@ def test_what_the_release_stored_opens_whole_and_goes_on(installation, shared_da
         assert client.send("nap", context_id=folded.context_id).text == "nap"
     assert eventually(lambda: receiver.reached(TaskState.COMPLETED)).text == "Friday in Oslo"
     assert "Traceback" not in new.log
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_a_release_of_format_2_refuses_a_migrated_store(gunicorn, tmp_path, new_database, kind):
+    with closing(open_store(Address.parse(database := new_database(kind)), 3)) as store:
+        store.migrate()
+    installation = Installation(gunicorn, tmp_path, package_at(LAST_OF_FORMAT_2, tmp_path))
+    server = installation.start(database, ready=False)
+    assert server.wait() != 0
+    assert "knows only up to 2" in server.log
 
 
 def keep_sending(url, caller, stop, answered):

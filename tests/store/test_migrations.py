@@ -77,7 +77,7 @@ def test_without_automatic_migration_the_command_makes_the_schema(
         elsewhere = make_app(A2A_DATABASE_URL=shared_database, A2A_AUTO_MIGRATE=False)
         for _ in range(2):
             result = elsewhere.test_cli_runner().invoke(args=["a2a", "migrate"])
-            assert (result.exit_code, result.stdout) == (0, "The schema is at version 2.\n")
+            assert (result.exit_code, result.stdout) == (0, "The schema is at version 3.\n")
         assert client.send("hello").text == "hello"
 
 

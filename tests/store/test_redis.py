@@ -71,7 +71,7 @@ def test_a_server_that_hides_its_settings_is_used_with_a_warning(open_at, server
 def test_every_key_has_the_prefix_and_the_format_version_and_no_expiry(open_at, server, admin):
     use_everything(open_at(f"{server.url}?prefix=shop"))
     assert [key for key in admin.keys() if not key.startswith("shop:1:")] == ["shop:format"]  # noqa: SIM118
-    assert admin.get("shop:format") == "2"
+    assert admin.get("shop:format") == "3"
     assert admin.info("keyspace")["db0"]["expires"] == 0
 
 

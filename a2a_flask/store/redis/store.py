@@ -35,7 +35,7 @@ from .server import ScriptCall, Server
 
 logger = logging.getLogger("a2a_flask")
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 #: Format 2 only adds keys, so those of format 1 stay where they are.
 _KEY_LAYOUT: Final = 1
 _OPEN_PHASES: Final = f" {' '.join(str(int(phase)) for phase in records.OPEN_PHASES)} "

@@ -48,6 +48,8 @@ STEPS: Final[list[Step]] = [
         models.Changes,
     ),
     creating(models.Timers, models.timers_by_due, models.open_tasks, models.Counters),
+    # Only the notes change, and the number keeps out the releases that would misread them.
+    creating(),
 ]
 
 
