@@ -15,7 +15,7 @@ from ..protocol.fold import fold
 from ..protocol.states import TaskState
 from ..store.base import PAGE, Store, StoreError
 from ..store.records import Change, Crowd, Phase, Search, TaskRow
-from . import lifecycle
+from . import lifecycle, notices
 from .eventlog.entries import agent_message, event_in, status_entry
 from .eventlog.writer import Writer
 from .execution.jobs import Job
@@ -28,8 +28,6 @@ MAX_HELD: Final = 1000
 _RACES: Final = 50
 _ALONE: Final = (Crowd.ACTIVE, 1)
 _RULES: Final = {"allow": (), "queue": (_ALONE, (Crowd.HELD, 1))}
-_BUSY: Final = "Another task in this conversation is still in progress."
-_SUPERSEDED: Final = "A newer task in this conversation took the place of this one."
 
 
 class Admission:
@@ -81,12 +79,12 @@ class Admission:
             if change.receipt and self._store.receipt(change.receipt.key):
                 return None
             if rivals and overlap == "refuse":
-                raise UnavailableError(_BUSY, retry_after=1)
+                raise UnavailableError(notices.BUSY, retry_after=1)
             if rivals and overlap == "reject":
                 return self._reject(job)
             if rivals and overlap == "cancel":
                 for rival in rivals:
-                    self._tasks.try_to_cancel(rival, _SUPERSEDED)
+                    self._tasks.try_to_cancel(rival, notices.SUPERSEDED)
                 continue
             self._refuse_if_full(row, Crowd.OPEN, self._max_open, "tasks that have not ended")
             # A conversation is in the order of its ids, so one that was overtaken needs a later id.
@@ -119,7 +117,7 @@ class Admission:
 
     def _reject(self, job: Job) -> Callable[[], object] | None:
         row = lifecycle.REJECT.apply(job.change.row, TaskState.REJECTED)
-        entry = status_entry(row, agent_message(_BUSY, row.context_id, row.id))
+        entry = status_entry(row, agent_message(notices.BUSY, row.context_id, row.id))
         job.change = job.change.followed_by(row, [entry])
         job.change.limits = ()
         job.recap.task = fold(job.recap.task, [event_in(entry)]) or job.recap.task
@@ -128,7 +126,7 @@ class Admission:
     def _hold(self, job: Job) -> Callable[[], object] | None:
         # Secrets are never stored, so a turn that would have had them must start here and now.
         if job.recap.envelope.secrets and isinstance(self._runner, LocalRunner):
-            raise UnavailableError(_BUSY, retry_after=1)
+            raise UnavailableError(notices.BUSY, retry_after=1)
         change = job.change
         self._refuse_if_full(change.row, Crowd.HELD, MAX_HELD, "tasks queued in one conversation")
         held = change.followed_by(lifecycle.HOLD.apply(change.row), [])

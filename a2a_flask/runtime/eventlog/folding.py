@@ -9,7 +9,7 @@ the head, the artifacts, and the older messages in pages that are written once.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from ...protocol.codec import dump_raw, load
 from ...protocol.fold import fold, withdrawn_artifacts
@@ -41,6 +41,8 @@ class Origin(NamedTuple):
     seq: int
     #: The turn that last wrote to it.
     turn: int
+    #: Whether its last chunk has yet to come.
+    unfinished: bool = False
 
 
 #: By artifact id.
@@ -117,7 +119,8 @@ class Snapshot:
             event = event_in(entry)
             if isinstance(event, TaskArtifactUpdateEvent):
                 earlier = self.origins.get(artifact_id := event.artifact.artifact_id)
-                self.origins[artifact_id] = Origin(earlier.seq if earlier else entry.seq, self.turn)
+                began = earlier.seq if earlier else entry.seq
+                self.origins[artifact_id] = Origin(began, self.turn, not event.last_chunk)
                 self.artifacts_changed = True
             elif isinstance(event, TaskStatusUpdateEvent):
                 for artifact_id in withdrawn_artifacts(event):
@@ -137,7 +140,7 @@ class Snapshot:
             yield entry
 
 
-def origins_in(document: dict[str, list[int]]) -> Origins:
+def origins_in(document: dict[str, list[Any]]) -> Origins:
     return {name: Origin(*origin) for name, origin in document.items()}
 
 

@@ -9,7 +9,8 @@ from typing import Final
 
 from ...protocol.errors import TaskNotFoundError
 from ...store.base import PAGE, Store, StoreError, StoreRefusedError
-from ...store.records import Phase, TaskRow, now
+from ...store.records import OPEN_PHASES, Phase, TaskRow, now
+from .. import lineage, notices
 from ..drain import Drain
 from ..eventlog.snapshots import compaction
 from ..eventlog.writer import Write, Writer
@@ -52,8 +53,10 @@ class Housekeeper:
         for agent in self._agents:
             delete(store, self._files, older_than(store, agent, Phase.ANSWERED, DAY))
             if days is not None:
+                cutoff = now() - days * DAY * 1000
                 for phase in (Phase.COMPACTED, Phase.ENDED):
-                    delete(store, self._files, older_than(store, agent, phase, days * DAY))
+                    rows = store.each_in_phase(agent, phase)
+                    delete(store, self._files, over_by(store, rows, cutoff))
         self._cancel_unanswered()
         began = time.monotonic()
         self._postponed = {task: until for task, until in self._postponed.items() if until > began}
@@ -65,7 +68,7 @@ class Housekeeper:
         days = self._settings.pause_days
         if days is None:
             return
-        reason = f"The task got no answer in {days:g} {'day' if days == 1 else 'days'}."
+        reason = notices.unanswered(days)
         for agent, phase in itertools.product(self._agents, (Phase.PAUSED, Phase.ASKING)):
             for row in older_than(self._store, agent, phase, days * DAY):
                 if self._drain.begun:
@@ -103,6 +106,17 @@ class Housekeeper:
 def older_than(store: Store, agent: str, phase: Phase, seconds: float) -> Iterator[TaskRow]:
     cutoff = now() - seconds * 1000
     return itertools.takewhile(lambda row: row.updated <= cutoff, store.each_in_phase(agent, phase))
+
+
+def over_by(store: Store, rows: Iterable[TaskRow], cutoff: float) -> Iterator[TaskRow]:
+    """Of ended tasks, the oldest first, yield those whose work was over by a time.
+
+    A failed task lasts as long as its latest retry, which goes by its id and links to its files.
+    """
+    for row in itertools.takewhile(lambda row: row.updated <= cutoff, rows):
+        last = lineage.latest(store, row)
+        if last.phase not in OPEN_PHASES and last.updated <= cutoff:
+            yield row
 
 
 def delete(store: Store, files: FileStore, rows: Iterable[TaskRow]) -> int:

@@ -2,10 +2,13 @@
 
 from ...protocol.errors import TaskNotFoundError
 from ...protocol.messages import Artifact, Message, Role, Task
+from ...protocol.states import TaskState
 from ...store.base import PAGE, Store
 from ...store.records import Position, Scope, Search, TaskRow
-from ..eventlog.folding import Origins
+from ..eventlog.folding import Origin, Origins
 from ..eventlog.snapshots import read_task, read_with_origins
+from ..lineage import retried_as
+from ..notices import ends_with_notice
 
 
 class Conversations:
@@ -30,7 +33,9 @@ class Conversations:
             return None
 
     def exchanges(self, row: TaskRow) -> list[Message]:
-        """Return a task as messages."""
+        """Return a task as messages. One that was retried has none: its retry has them."""
+        if retried_as(self._store, row):
+            return []
         try:
             return exchanges(*read_with_origins(self._store, row))
         except TaskNotFoundError:
@@ -38,13 +43,17 @@ class Conversations:
 
 
 def exchanges(task: Task, origins: Origins) -> list[Message]:
-    """A task's history, with each turn's artifacts after the message that began the turn."""
+    """A task's history, with each turn's artifacts after the message that began the turn.
+
+    The server's own notice is left out, and so is what a failure cut short.
+    """
     made_in: dict[int, list[Artifact]] = {}
     for artifact in task.artifacts:
-        origin = origins.get(artifact.artifact_id)
-        made_in.setdefault(origin.turn if origin else 1, []).append(artifact)
+        origin = origins.get(artifact.artifact_id, Origin(seq=1, turn=1))
+        if not (origin.unfinished and task.state is TaskState.FAILED):
+            made_in.setdefault(origin.turn, []).append(artifact)
     messages, turn = [], 0
-    for message in task.history:
+    for message in task.history[:-1] if ends_with_notice(task) else task.history:
         messages.append(message)
         if message.role is Role.USER:
             turn += 1

@@ -53,7 +53,8 @@ class Incoming:
         """This caller's earlier exchanges in the context, oldest first, or the last ``limit``.
 
         They go task by task, this task's last. The agent's artifacts appear as its messages. The
-        present message is not included.
+        present message is not included. Nor is a failed task that was retried, an artifact that a
+        failure cut short, or a notice of the server's own, such as that of an internal error.
         """
         messages = self._earlier_in_this_task()
         stored, context_id = self._conversations, self.message.context_id

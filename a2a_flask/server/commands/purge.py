@@ -1,6 +1,5 @@
 """``flask a2a purge``."""
 
-import itertools
 from contextlib import suppress
 
 import click
@@ -37,9 +36,7 @@ def purge(agent: str | None, days: float | None, caller: str | None, yes: bool) 
     cutoff = NEVER if days is None else now() - days * housekeeping.DAY * 1000
 
     def delete(*phases: Phase) -> int:
-        rows = itertools.takewhile(
-            lambda row: row.updated <= cutoff, task_rows(agent, phases, caller)
-        )
+        rows = housekeeping.over_by(runtime.store, task_rows(agent, phases, caller), cutoff)
         return housekeeping.delete(runtime.store, runtime.files, rows)
 
     delete(Phase.ANSWERED)

@@ -13,9 +13,9 @@ from ...protocol.states import TaskState
 from ...runtime.eventlog import notes
 from ...runtime.eventlog.snapshots import read_task
 from ...runtime.eventlog.timeline import Moment, timeline
-from ...runtime.handler.calling import REFERENCE
+from ...runtime.lineage import retried_as
+from ...runtime.notices import REFERENCE
 from ...runtime.runtime import Runtime
-from ...runtime.successor import receipt_key
 from ...store.records import ENDED_PHASES, NEVER, Phase, TaskRow, Webhook
 from ..site import current_site
 from .group import commands
@@ -61,7 +61,7 @@ def _reference(status: TaskStatus) -> str | None:
 
 def _report(runtime: Runtime, row: TaskRow) -> dict[str, Any]:
     store, status = runtime.store, _status(runtime, row)
-    stored, retried = store.notes(row.id, bulky=False), store.receipt(receipt_key(row))
+    stored = store.notes(row.id, bulky=False)
     waiting = failure = None
     if row.phase in _AWAITED:
         label = (status.message.metadata or {}).get(WAITING, {}) if status.message else {}
@@ -80,7 +80,7 @@ def _report(runtime: Runtime, row: TaskRow) -> dict[str, Any]:
         "waiting": waiting,
         "failure": failure,
         "retryOf": stored.get(notes.RETRY_OF, b"").decode() or None,
-        "retriedAs": retried.task_id if retried else None,
+        "retriedAs": retried_as(store, row),
         "timeline": [_dated(moment) for moment in timeline(store, row, stored)],
         "webhooks": [_webhook(runtime, hook) for hook in store.webhooks(row.id)],
     }
