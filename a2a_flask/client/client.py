@@ -146,6 +146,7 @@ class Client:
         :param skill: The id of the skill that the message is for.
         :param task: The paused task that this answers. After a direct message, its context goes on.
             If the ``Task`` shows a form, the message's data is marked as the answer to that.
+            An a2a_flask agent refuses the reply if the ``Task``'s question has since closed.
         :param context_id: The conversation in which to start a new task.
         :param references: Earlier tasks that the message refers to.
         :param metadata: The request's metadata, which a handler sees as ``turn.metadata``.

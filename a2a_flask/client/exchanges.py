@@ -26,6 +26,7 @@ from ..protocol.errors import (
 )
 from ..protocol.fold import with_history
 from ..protocol.messages import Message, Task
+from ..protocol.questions import ANSWERS, question_id
 from ..protocol.requests import GetTaskRequest, SendMessageConfiguration, SendMessageRequest
 from ..protocol.states import AT_REST, ENDED, TaskState
 from .connection import Connection, Heard
@@ -148,6 +149,9 @@ def _request(
     """Return a send's request and headers, with what the card has to add to them."""
     request, headers = send_request(content, options, blocking)
     card = connection.known_card or connection.card()
+    asking, message = options.get("task"), request.message
+    if isinstance(asking, Task) and connection.is_ours and (named := question_id(asking.status)):
+        message.metadata = {**(message.metadata or {}), ANSWERS: named}
     if skill_id := options.get("skill"):
         address_to_skill(request, skill_id, card)
     if used := [uri for uri in extensions_used(request.message) if card.supports(uri)]:

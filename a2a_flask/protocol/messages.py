@@ -119,6 +119,11 @@ class Message:
         return _first_data(self.parts)
 
     @property
+    def id(self) -> str:
+        """Short for ``message_id``. A direct answer has no task, so this is no task's id."""
+        return self.message_id
+
+    @property
     def state(self) -> TaskState:
         """COMPLETED, so that code can treat a direct answer as it treats a task."""
         return TaskState.COMPLETED

@@ -12,7 +12,8 @@ from ..protocol.errors import (
     TaskNotFoundError,
     UnsupportedOperationError,
 )
-from ..protocol.messages import Message, Task, TaskStatus, new_id, time_of
+from ..protocol.messages import Message, Task, TaskStatus, TaskStatusUpdateEvent, new_id, time_of
+from ..protocol.questions import ANSWERS, question_id
 from ..protocol.states import TaskState
 from ..store.base import Store
 from ..store.records import Change, Phase, Receipt, Scope, Search, TaskRow, now
@@ -27,9 +28,10 @@ from .eventlog.writer import Writer
 from .execution.jobs import Job
 from .execution.runner import Runner
 from .handler.routing import Route, Router, stored_envelope
-from .receipts import blank_receipt
+from .lineage import retried_as
+from .receipts import blank_receipt, reply_note
 from .signals import Announce
-from .successor import receipt_key, successor
+from .successor import successor
 from .tasks import Tasks
 from .webhooks.configs import Receiver, WebhookConfigs
 
@@ -80,6 +82,7 @@ class Intake:
 
     def submit(self, submission: Submission) -> Subscription:
         """Return once the message is committed. The caller must close what it gets."""
+        submission.message, question = _without_question(submission.message)
         scope, message, key = submission.scope, submission.message, submission.idempotency_key
         blank = None
         if key is not None or submission.dedupe:
@@ -91,8 +94,13 @@ class Intake:
                 if receipt.content != blank.content:
                     problem = "was already used for a different message"
                     raise InvalidParamsError(violations={"Idempotency-Key": problem})
-                return self._repeat(receipt)
-            accepted = self._reply(submission, row, blank) if row else self._open(submission, blank)
+                return self._repeat(receipt.task_id, receipt.seq)
+            if row is None:
+                accepted = self._open(submission, blank)
+            elif row.turn > 1 and (seq := self._store.note(row.id, reply_note(row, message))):
+                return self._repeat(row.id, int(seq))
+            else:
+                accepted = self._reply(submission, row, question, blank)
             if accepted:
                 return accepted
 
@@ -100,9 +108,10 @@ class Intake:
         """Start a new task that takes up a failed one's work, and return its row."""
         if failed.state is not TaskState.FAILED:
             raise UnsupportedOperationError(f"The task is {failed.state}, and has not failed")
-        while not (receipt := self._store.receipt(receipt_key(failed))):
+        while not (taken_up := retried_as(self._store, failed)):
             job = successor(self._store, failed)
             row = job.change.row
+            job.change.inherited = self._webhook_configs.inherited(failed, row)
             handler = self._router(row.scope).of_task(job.recap.envelope.skill)
             # Old work must not displace newer, nor spend its one retry on being rejected.
             overlap = handler.overlap if handler.overlap in ("allow", "queue") else "refuse"
@@ -110,7 +119,7 @@ class Intake:
                 self._announce(row)
                 set_going()
                 return row
-        raise UnsupportedOperationError(f"The task was retried already, as {receipt.task_id}")
+        raise UnsupportedOperationError(f"The task was retried already, as {taken_up}")
 
     def _router(self, scope: Scope) -> Router:
         router = self._routers.get(scope.agent)
@@ -144,13 +153,19 @@ class Intake:
         return self._accept(submission, job, blank)
 
     def _reply(
-        self, submission: Submission, row: TaskRow, blank: Receipt | None
+        self, submission: Submission, row: TaskRow, question: str | None, blank: Receipt | None
     ) -> Subscription | None:
         if submission.message.context_id not in ("", row.context_id):
             raise InvalidParamsError(violations={"message.contextId": "is not the task's context"})
         if not row.state.paused:
             why = f"has ended as {row.state}" if row.state.ended else "is still running"
             raise _no_message(row, why)
+        if question is not None and question != self._open_question(row):
+            raise UnsupportedOperationError(
+                "The question that this message answers is closed, and the task now asks another. "
+                "Get the task, and answer that",
+                metadata={"taskId": row.id},
+            )
         message = replace(submission.message, context_id=row.context_id)
         if (router := self._routers.get(row.scope.agent)) and router.skills:
             submission.envelope.skill = stored_envelope(self._store, row).skill
@@ -169,11 +184,17 @@ class Intake:
             answer = jsontext.encode({"turn": replied.turn})
             recap.notes[recap.workflow.awaits] = change.notes[recap.workflow.awaits] = answer
             recap.envelope.secrets = submission.envelope.secrets
+            change.notes[reply_note(row, submission.message)] = b"%d" % replied.seq
         elif self._tasks.find(row.scope, row.id).fence == row.fence:
             raise _no_message(row, "waits for an authorization that reaches it another way")
         else:
             return None
         return self._accept(submission, job, blank)
+
+    def _open_question(self, row: TaskRow) -> str | None:
+        """Return the id of a paused task's question, which is the last entry of its log."""
+        last = next(map(event_in, self._store.log(row, after=row.seq - 1)), None)
+        return question_id(last.status) if isinstance(last, TaskStatusUpdateEvent) else None
 
     def _latest_in(self, scope: Scope, message: Message) -> int:
         """Return the latest time on any task of the message's context.
@@ -229,22 +250,22 @@ class Intake:
         subscription.first, subscription.finished = answer, True
         return subscription
 
-    def _repeat(self, receipt: Receipt) -> Subscription:
-        """Give the same answer as the first send got, or is still waiting for."""
-        subscription = self._follow(receipt.task_id, for_send=True)
+    def _repeat(self, task_id: str, seq: int) -> Subscription:
+        """Give the same answer as the send at this entry got, or is still waiting for."""
+        subscription = self._follow(task_id, for_send=True)
         subscription.is_repeat = True
         try:
-            row = self._store.task(receipt.task_id)
+            row = self._store.task(task_id)
             if row is None:
-                raise TaskNotFoundError(metadata={"taskId": receipt.task_id})
+                raise TaskNotFoundError(metadata={"taskId": task_id})
             if row.phase is Phase.ANSWERED:
                 subscription.first, subscription.finished = self._direct_message(row), True
                 return subscription
-            subscription.first = task = read_task(self._store, row, up_to=receipt.seq)
+            subscription.first = task = read_task(self._store, row, up_to=seq)
             subscription.catch_up_with(row)
             # If the log has been compacted, the snapshot is of the task's end.
             subscription.finished = task.state.ended
-            subscription.cursor = row.seq if task.state.ended else receipt.seq
+            subscription.cursor = row.seq if task.state.ended else seq
         except BaseException:
             subscription.close()
             raise
@@ -255,6 +276,16 @@ class Intake:
             if isinstance(event, Message):
                 return event
         raise TaskNotFoundError("The answer to that send has just been purged")
+
+
+def _without_question(message: Message) -> tuple[Message, str | None]:
+    """Take off the name of the question that a message answers. It is no part of what was said."""
+    if not message.metadata or ANSWERS not in message.metadata:
+        return message, None
+    rest = dict(message.metadata)
+    if not isinstance(question := rest.pop(ANSWERS), str):
+        raise InvalidParamsError(violations={f"message.metadata.{ANSWERS}": "must be a string"})
+    return replace(message, metadata=rest or None), question
 
 
 def _enclose(job: Job, envelope: Envelope) -> None:

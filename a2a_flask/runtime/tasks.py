@@ -80,7 +80,7 @@ class Tasks:
                 subscription.take(min(left, 1))
         return self.find(row.scope, row.id)
 
-    def wake(self, row: TaskRow, name: str, value: object) -> bool:
+    def wake(self, row: TaskRow, name: str, value: object, key: str | None = None) -> bool:
         """End the latest wait of this name that the task has come to, or else its first.
 
         False if that wait is over already, or the task has ended.

@@ -14,6 +14,7 @@ from ..protocol.errors import TaskNotFoundError, UnavailableError
 from ..protocol.forms import SKILL_ID
 from ..protocol.messages import Message, Role, Task
 from ..protocol.states import AT_REST, TaskState
+from ..runtime import lineage
 from ..runtime.eventlog.notes import Envelope
 from ..runtime.eventlog.snapshots import read_task
 from ..runtime.handler.waits import Duration, milliseconds
@@ -31,7 +32,8 @@ class AgentTasks:
     """Every caller's tasks of one agent. Use it in an app context: a view, a script, a Celery task.
 
     A process that only uses this runs no turns: the servers do. An unknown task raises
-    ``TaskNotFoundError``, and a store that is down ``UnavailableError``.
+    ``TaskNotFoundError``, and a store that is down ``UnavailableError``. Given the id of a task
+    that failed and was retried, ``wait``, ``wake`` and ``cancel`` go to its latest retry.
     """
 
     def __init__(self, agent: Definition) -> None:
@@ -102,27 +104,38 @@ class AgentTasks:
         seconds = math.inf if timeout is None else milliseconds(timeout, "timeout") / 1000
         with self._runtime() as runtime:
             runtime.watch()
-            row = runtime.tasks.await_rest(self._find(runtime, task_id), seconds)
+            row = runtime.tasks.await_rest(self._latest(runtime, task_id), seconds)
             if row.state not in AT_REST:
-                raise TimeoutError(f"Task {task_id} is still {row.state}.")
+                raise TimeoutError(f"Task {row.id} is still {row.state}.")
             return read_task(runtime.store, row)
 
-    def wake(self, task_id: str, name: str, value: object = None) -> bool:
+    def wake(
+        self, task_id: str, name: str, value: object = None, *, key: str | None = None
+    ) -> bool:
         """Have the task's ``turn.wait_for(name)`` return ``value``, which must be JSON.
 
         A wake that comes early is kept. Returns False, and changes nothing, if that wait has had
-        its wake or has timed out, or if the task has ended.
+        its wake or has timed out, if the key was seen before, or if the task has ended.
+
+        :param key: Tells this wake from others, as the id of a provider's event does. Wakes with
+            a key queue, in order, for the waits of that name. Without one, a name is woken once,
+            and a further ``wait_for`` of it fails the task. A wait that timed out may be repeated.
         """
         if not isinstance(name, str) or not name:
             raise TypeError("A wake needs the name that the handler gives to turn.wait_for.")
+        if key is not None and not (isinstance(key, str) and key):
+            raise TypeError(f"A wake's key must be a string that is not empty, not {key!r}.")
         with self._runtime() as runtime:
-            return runtime.tasks.wake(self._find(runtime, task_id), name, value)
+            return runtime.tasks.wake(self._latest(runtime, task_id), name, value, key)
 
     def cancel(self, task_id: str) -> Task:
         """Cancel a task. One that has ended raises ``TaskNotCancelableError``."""
         with self._runtime() as runtime:
-            row = runtime.tasks.cancel(self._find(runtime, task_id).scope, task_id)
-            return read_task(runtime.store, row)
+            row = self._latest(runtime, task_id)
+            return read_task(runtime.store, runtime.tasks.cancel(row.scope, row.id))
+
+    def _latest(self, runtime: Runtime, task_id: str) -> TaskRow:
+        return lineage.latest(runtime.store, self._find(runtime, task_id))
 
     def _find(self, runtime: Runtime, task_id: str) -> TaskRow:
         if not isinstance(task_id, str):

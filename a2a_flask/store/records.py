@@ -214,6 +214,8 @@ class Change(Struct):
     drops_timer: bool = False
     #: The change is refused if one of these crowds has as many tasks as that already.
     limits: tuple[tuple[Crowd, int], ...] = ()
+    #: The webhooks that a new task takes over from a failed one.
+    inherited: list[Webhook] = []
 
     @classmethod
     def between(cls, before: TaskRow, after: TaskRow, *entries: Entry) -> "Change":
@@ -224,6 +226,11 @@ class Change(Struct):
     def followed_by(self, row: TaskRow, more: list[Entry]) -> "Change":
         """Return one change that does this and then adds more entries."""
         return structs.replace(self, row=row, entries=self.entries + more)
+
+    @property
+    def webhooks(self) -> list[Webhook]:
+        """All that it puts."""
+        return [*self.inherited, self.webhook] if self.webhook else self.inherited
 
     @property
     def is_chunks(self) -> bool:

@@ -76,7 +76,7 @@ def test_each_turn_gets_what_was_carried_from_its_own_request(reach, make_app):
 
     client = reach(make_app(agent))()
     task = client.send("a", headers={"X-Token": "one", "X-Locale": "nb"})
-    client.send("b", task=task, headers={"X-Token": "two"}, metadata={"locale": "forged"})
+    task = client.send("b", task=task, headers={"X-Token": "two"}, metadata={"locale": "forged"})
     task = client.send("c", task=task)
 
     assert task.state is TaskState.INPUT_REQUIRED

@@ -153,8 +153,7 @@ def test_subscribers_see_the_same_events_to_the_end(client):
 def test_a_subscription_outlasts_a_pause(client, dialect):
     task = client.send("ask")
     with client.subscribe(task) as stream:
-        client.send("ask", task=task)
-        done = client.send("Friday", task=task)
+        done = client.send("Friday", task=client.send("ask", task=task))
         # In 0.3, the update for a pause is a stream's last.
         last = TaskState.INPUT_REQUIRED if dialect == "0.3" else done.state
         assert stream.result().state is last

@@ -7,7 +7,7 @@ import pytest
 from marshmallow import Schema, ValidationError, fields
 
 from a2a_flask import Agent, Part, TaskState, delegate
-from a2a_flask.protocol import dump
+from a2a_flask.protocol import UnsupportedOperationError, dump
 from a2a_flask.protocol.forms import INPUT_EXTENSION as URI
 from tests.skills.agents import MARSHMALLOW, PARCEL, post_office
 from tests.support.waiting import eventually
@@ -80,7 +80,11 @@ def test_a_late_answer_is_not_taken_for_the_next_form_with_the_same_schema(clien
     first = client.send("Go")
     second = client.send({"a": 1}, task=first)
 
-    assert "another question" in client.send({"a": 1}, task=first).text
+    with pytest.raises(UnsupportedOperationError, match="is closed"):
+        client.send({"a": 1}, task=first)
+    # Another client marks only the data.
+    late = answer({"a": 1}, id=form_id(first))
+    assert "another question" in client.send(late, task=first.id).text
     assert client.send({"a": 2}, task=second).data == [1, 2]
 
 
@@ -138,5 +142,6 @@ def test_a_delegating_agent_relays_a_form_under_an_id_of_its_own(client_of):
     second = client.send(answer(PARCEL, id=form_id(first), answered_by="person"), task=again)
     relayed = office.get_task(theirs).history[-2].parts
     assert relayed == [answer(PARCEL, id=form_id(theirs), answered_by="person")]
-    assert "another question" in client.send({"a": 1}, task=first).text
+    with pytest.raises(UnsupportedOperationError, match="is closed"):
+        client.send({"a": 1}, task=first)
     assert client.send({"a": 2}, task=second).data["a"] == 2

@@ -18,8 +18,9 @@ from ...protocol.errors import (
     TaskNotFoundError,
     UnsupportedOperationError,
 )
-from ...protocol.messages import JSON_NULL, Message, Part
+from ...protocol.messages import JSON_NULL, Message, Part, Task
 from ..client import Client
+from ..sending import task_id_of
 from .answer import AnswerPrinter, Style
 from .exits import Exit, explain
 from .filling import FORM_HELP, Filling
@@ -36,7 +37,8 @@ class Chat:
     def __init__(self, client: Client, style: Style, task_id: str, context_id: str) -> None:
         self._client = client
         self._style = style
-        self._paused_task = task_id
+        #: The task that the next message answers. Until it has been read, just its id.
+        self._paused_task: Task | str = task_id
         self._context_id = context_id
         self._attached: list[Part] = []
         #: The skill that the next message is for.
@@ -65,7 +67,7 @@ class Chat:
                 elif line := self._read("> "):
                     code = self._try(partial(self._obey, line), code)
         if self._context_id:
-            task = f" --task {self._paused_task}" if self._paused_task else ""
+            task = f" --task {task_id_of(self._paused_task)}" if self._paused_task else ""
             self._terminal.progress(f"To go on later: --context {self._context_id}{task}")
         return Exit.OK if self._at_keyboard else code
 
@@ -116,7 +118,7 @@ class Chat:
 
     def _recall(self) -> Exit:
         """Show the form, if any, of the task that the chat goes on with."""
-        task = self._client.get_task(self._paused_task, history_length=0)
+        self._paused_task = task = self._client.get_task(self._paused_task, history_length=0)
         if task.state.paused and (question := task.status.message) and forms.form_in(question):
             self._question = question
             self._terminal.line(question.text)
@@ -200,7 +202,6 @@ class Chat:
         finally:
             if result := stream.task or stream.message:
                 self._context_id = result.context_id or self._context_id
-                self._paused_task = answer.task_id if result.state.paused else ""
-                self._question = (
-                    stream.task.status.message if stream.task and self._paused_task else None
-                )
+                paused = stream.task if result.state.paused else None
+                self._paused_task = paused or ""
+                self._question = paused.status.message if paused else None

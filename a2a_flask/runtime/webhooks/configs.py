@@ -110,12 +110,21 @@ class WebhookConfigs:
             raise InvalidParamsError(_TOO_MANY)
         return webhook
 
+    def inherited(self, failed: TaskRow, row: TaskRow) -> list[Webhook]:
+        """A failed task's webhooks as records of its retry, whose whole log they are owed."""
+        records = []
+        for old in self._store.webhooks(failed.id):
+            receiver = self.describe(old)
+            if receiver.config.id == _default_id(receiver, failed):
+                receiver.config.id = ""
+            new = self._record(receiver, row)
+            # Still sealed: the process that retries may lack the keys.
+            config = {**json.loads(new.config), "secrets": json.loads(old.config)["secrets"]}
+            records.append(new._replace(config=jsontext.encode(config), delivered=0))
+        return records
+
     def _record(self, receiver: Receiver, row: TaskRow) -> Webhook:
-        # Protocol 0.3 knows a webhook that was given no id by its task's. Otherwise the URL names
-        # it, since clients attach the same config to every message of a conversation.
-        config_id = receiver.config.id or (
-            row.id if receiver.version == LEGACY_VERSION else digest(row.id, receiver.config.url)
-        )
+        config_id = receiver.config.id or _default_id(receiver, row)
         config = replace(receiver.config, id=config_id, task_id=row.id, tenant=row.scope.tenant)
         return Webhook(
             task_id=row.id,
@@ -169,6 +178,12 @@ class WebhookConfigs:
         except InvalidToken:
             raise SealedError("no key of A2A_PUSH_KEYS opens its credentials") from None
         return opened
+
+
+def _default_id(receiver: Receiver, row: TaskRow) -> str:
+    # Protocol 0.3 knows a webhook that was given no id by its task's. Otherwise the URL names
+    # it, since clients attach the same config to every message of a conversation.
+    return row.id if receiver.version == LEGACY_VERSION else digest(row.id, receiver.config.url)
 
 
 def _cipher(keys: tuple[str, ...]) -> Any:

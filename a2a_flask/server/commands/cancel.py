@@ -4,12 +4,13 @@ import click
 
 from ..site import current_site
 from .group import commands
-from .selection import find_task
+from .selection import find_latest
 
 
 @commands.command()
 @click.argument("task_id")
 def cancel(task_id: str) -> None:
-    """Cancel a task, whoever's it is."""
-    row = current_site().runtime.tasks.cancel(find_task(task_id).scope, task_id)
+    """Cancel a task, whoever's it is, or its latest retry."""
+    row = find_latest(task_id)
+    current_site().runtime.tasks.cancel(row.scope, row.id)
     click.echo(f"Canceled {row.id}.")

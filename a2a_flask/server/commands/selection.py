@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from ...protocol.errors import TaskNotFoundError
+from ...runtime import lineage
 from ...store.records import Phase, TaskRow
 from ..site import current_site
 
@@ -25,6 +26,11 @@ def find_task(task_id: str) -> TaskRow:
     if row.scope.agent not in runtime.agents:
         raise TaskNotFoundError
     return row
+
+
+def find_latest(task_id: str) -> TaskRow:
+    """The same, but of the task's latest retry if it has had any."""
+    return lineage.latest(current_site().runtime.store, find_task(task_id))
 
 
 def task_rows(

@@ -112,7 +112,9 @@ def commit_call(change: Change) -> ScriptCall:
         keys.append(f"timers:{agent_key}")
     if change.webhook:
         header.update(webhook=_webhook_progress(change.webhook), most_webhooks=change.most_webhooks)
-        bodies.append(change.webhook.config)
+    if webhooks := change.webhooks:
+        header["webhooks"] = list(map(_webhook_progress, webhooks))
+        bodies += (webhook.config for webhook in webhooks)
     return ScriptCall(keys, [json.dumps(header), *bodies])
 
 

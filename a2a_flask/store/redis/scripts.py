@@ -106,7 +106,7 @@ _FREES_MEMORY: Final = "#!lua flags=allow-oom\n"
 _READ_ONLY: Final = "#!lua flags=no-writes\n"
 
 # fmt: off
-#: ARGV: the change in JSON, then the bodies of its entries, its notes and its webhook's config.
+#: ARGV: the change in JSON, then the bodies of its entries, its notes and its webhooks' configs.
 COMMIT: Final = _WRITES + _OF_A_TASK + """
 local change = cjson.decode(ARGV[2])
 local held = redis.call('HMGET', task, 'fence', 'seq', 'indexes', 'position', 'timers')
@@ -117,7 +117,7 @@ if change.webhook and not has_room_for(change.webhook, change.most_webhooks) the
 local old_indexes, new_indexes = given_indexes(held[3]), given_indexes(change.indexes)
 local receipt = change.receipt_key and given('receipt:' .. change.receipt_key)
 local watching = all_hooks()
-if change.webhook then given('due:' .. change.webhook.agent) end
+for _, hook in ipairs(change.webhooks or {}) do given('due:' .. hook.agent) end
 local old_timers = held[5] and given(held[5])
 if #missing > 0 then return table.concat(missing, ' ') end
 
@@ -146,8 +146,8 @@ for _, name in ipairs(change.notes) do
   redis.call('HSET', notes, name, ARGV[argument])
   argument = argument + 1
 end
-if change.webhook then
-  put_hook(change.webhook, ARGV[argument])
+if change.webhooks then
+  for index, hook in ipairs(change.webhooks) do put_hook(hook, ARGV[argument + index - 1]) end
   watching = all_hooks()
 end
 

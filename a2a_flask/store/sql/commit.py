@@ -105,8 +105,8 @@ def _apply_to_belongings(connection: Connection, change: Change) -> None:
     if change.drops_timer:
         values, size = sql.in_values([task_id])
         connection.run(sql.delete_belongings, values, Timers, size)
-    if change.webhook:
-        put_webhook(connection, change.webhook)
+    for webhook in change.webhooks:
+        put_webhook(connection, webhook)
 
 
 def _set_notes(connection: Connection, changes: list[Change]) -> None:

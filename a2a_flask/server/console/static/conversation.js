@@ -7,6 +7,7 @@ import { report } from "./problems.js";
 import { call } from "./rpc.js";
 import { isNewer } from "./status.js";
 import { laterEntries, Outbox } from "./streams.js";
+import { answering } from "./structured.js";
 import { directAnswers, rememberContext, rememberDirectAnswer, setPlace } from "./tab.js";
 import { BATCH, Transcript } from "./transcript.js";
 
@@ -76,9 +77,12 @@ export class Conversation {
     const question = draft.answers ? this.question : undefined;
     const sending = new AbortController();
     const signal = AbortSignal.any([sending.signal, transcript.signal]);
-    const ids = { contextId: this.contextId, taskId: question?.taskId };
+    const address = {
+      contextId: this.contextId,
+      ...(question && { taskId: question.taskId, metadata: answering(question.status) }),
+    };
     const { message, first, entries } = await this.#outbox
-      .send(draft, ids, signal)
+      .send(draft, address, signal)
       .catch((error) => {
         // It may have been answered, canceled or lost meanwhile.
         if (question && error.reason) transcript.load([question]).catch(() => {});

@@ -10,14 +10,14 @@ export class Outbox {
   #unconfirmed = null;
 
   /** Returns the message as it was sent, the first entry of its answer, and the stream of the rest. */
-  async send({ parts, metadata, configuration }, ids, signal) {
+  async send({ parts, metadata, configuration }, address, signal) {
     // A repeat goes where the first try went, though the question that it answered has since closed.
-    const earlier = this.#unconfirmed?.message;
-    if (!same([earlier?.parts, earlier?.metadata], [parts, metadata])) {
-      const message = { messageId: newId(), role: "ROLE_USER", parts, metadata, ...ids };
-      this.#unconfirmed = { message, configuration };
+    const written = [parts, metadata];
+    if (!same(this.#unconfirmed?.written, written)) {
+      const message = { messageId: newId(), role: "ROLE_USER", parts, metadata, ...address };
+      this.#unconfirmed = { written, request: { message, configuration } };
     }
-    const request = this.#unconfirmed;
+    const { request } = this.#unconfirmed;
     const headers = { "Idempotency-Key": request.message.messageId };
     const entries = stream("SendStreamingMessage", request, { headers, signal });
     try {

@@ -4,6 +4,7 @@ import { keysOf } from "./json.js";
 
 const SCHEMAS = "https://a2a-protocol.org/extensions/media-type-schemas/v1";
 const INPUT = "https://github.com/a2aproject/experimental-ext-structured-input/tree/main/v1";
+const ANSWERS = "urn:a2a-flask:answers:v1";
 export const FORM_EXTENSIONS = [SCHEMAS, INPUT];
 
 const essence = (mediaType) => mediaType.split(";")[0].trim().toLowerCase();
@@ -28,6 +29,13 @@ export function skillInput(card, { id, outputModes = card.defaultOutputModes }) 
 
 /** "input_schema", "validation_error" or "structured_input", for a part that is one of those. */
 export const roleOf = (part) => ("data" in part ? part.metadata?.[INPUT]?.type : undefined);
+
+/** The metadata by which a reply names the question of a status, as in protocol/questions.py. */
+export function answering({ message, timestamp }) {
+  const form = message?.parts.find((part) => roleOf(part) === "input_schema");
+  const formId = form?.metadata[INPUT].id;
+  return { [ANSWERS]: (typeof formId === "string" && formId) || message?.messageId || timestamp };
+}
 
 /** What a question takes as data: `{schema, toPart, value, errors, askedBy}`, if it says. */
 export function questionInput({ parts }, earlierMessages) {
