@@ -32,7 +32,7 @@ _EXPORTS = {
     ],
     ".runtime.signals": ["task_ended", "task_paused", "task_submitted", "turn_started"],
     ".runtime.handler.steps": ["StepFailed"],
-    ".runtime.handler.turn": ["Turn"],
+    ".runtime.handler.turn": ["Turn", "current_turn"],
     ".server.agent": ["Agent"],
     ".server.auth": ["ApiKey", "Basic", "Bearer"],
 }
@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from .runtime.handler.outcomes import Rejected as Rejected
     from .runtime.handler.steps import StepFailed as StepFailed
     from .runtime.handler.turn import Turn as Turn
+    from .runtime.handler.turn import current_turn as current_turn
     from .runtime.signals import task_ended as task_ended
     from .runtime.signals import task_paused as task_paused
     from .runtime.signals import task_submitted as task_submitted

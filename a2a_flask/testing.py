@@ -10,7 +10,8 @@
 import io
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Final
 from urllib.parse import urlencode, urlsplit
@@ -29,7 +30,7 @@ from .server.site import EXTENSION, Site
 from .server.sse import OPEN_STREAM
 from .store.records import Phase
 
-__all__ = ["connect", "pass_time", "shutdown"]
+__all__ = ["connect", "crash_after_each_step", "pass_time", "shutdown"]
 
 _PATIENCE_SECONDS: Final = 10
 _BUSY_PHASES: Final = (Phase.WAITING, Phase.RUNNING)
@@ -105,6 +106,20 @@ def _await_calm(runtime: Runtime) -> None:
             raise TimeoutError(f"A turn was still running after {_PATIENCE_SECONDS} seconds.")
         runtime.timers.loop.poke()
         time.sleep(0.002)
+
+
+@contextmanager
+def crash_after_each_step(app: Flask) -> Iterator[None]:
+    """Inside the block, every run is lost as soon as it has committed a new step.
+
+    That spends no retry. A handler that is not safe to replay so shows it in its first test.
+    """
+    drain = _site(app).serving().drain
+    before, drain.after_each_step = drain.after_each_step, True
+    try:
+        yield
+    finally:
+        drain.after_each_step = before
 
 
 def shutdown(app: Flask) -> None:

@@ -9,6 +9,8 @@ class Drain:
         self.begun = False
         #: The time for draining is over: everybody leaves.
         self.over = False
+        #: For a test: each run is lost as soon as it has committed a step.
+        self.after_each_step = False
         #: By subscription, the tasks for whose turns callers are waiting in this process.
         self.awaited: dict[object, str] = {}
         #: By task, the claims of the turns that run here. Their subscribers may stay.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from flask import Flask
 
@@ -33,6 +33,7 @@ from .execution.supervisor import Supervisor
 from .execution.timers import Timers
 from .file_store import FileStore
 from .handler.conversation import Conversations
+from .handler.relay import open_questions
 from .handler.routing import Router
 from .intake import Intake
 from .loop import Loop
@@ -60,7 +61,7 @@ class Runtime:
         settings: Settings,
         agents: Mapping[str, str],
         routers: Mapping[str, Router],
-        cancel_delegated: Callable[[str, dict[str, Any]], None],
+        cancel_delegated: Callable[[str, list[tuple[str, str]]], None],
     ) -> None:
         self._app = app
         self._cancel_delegated = cancel_delegated
@@ -234,12 +235,12 @@ class Runtime:
 
     def _release_delegates(self, task_id: str) -> None:
         with suppress(StoreError):
-            saved = notes.read(notes.Saved, self.store.note(task_id, notes.SAVED))
-            self._cancel_delegated(task_id, saved.delegated)
+            stored = self.store.notes(task_id, bulky=False)
+            self._cancel_delegated(task_id, open_questions(stored, notes.records(stored)))
 
     def _turn_ended(self, claim: Claim) -> None:
         self.meter.turn_ended(claim.row, claim.fence)
-        if self.timers.behind:
+        if self.timers.behind or self.drain.after_each_step:
             self.timers.loop.poke()
         if self.runner.backlogged:
             self.runner.loop.poke()

@@ -1,23 +1,22 @@
 """A new task that takes up a failed one's work, with all that the failed one had finished."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Final
 
 from msgspec import structs
 
+from ..protocol import jsontext
 from ..protocol.messages import Role, Task, TaskStatus, new_id
-from ..protocol.states import TaskState
 from ..store.base import Store
 from ..store.records import NEVER, Change, Receipt, TaskRow, now
 from . import lifecycle
 from .eventlog import notes
 from .eventlog.entries import as_datetime, chunk_entry, entry_for
-from .eventlog.notes import Saved
+from .eventlog.notes import Record, Workflow
 from .eventlog.snapshots import Recap, read_recap
 from .execution.jobs import Job
-
-_SETBACKS: Final = (TaskState.FAILED.name, TaskState.REJECTED.name)
+from .handler import format_2
 
 
 def receipt_key(failed: TaskRow) -> str:
@@ -28,6 +27,7 @@ def receipt_key(failed: TaskRow) -> str:
 def successor(store: Store, failed: TaskRow) -> Job:
     """Return the job that stores the new task. It starts as a retry after a crash would."""
     old = read_recap(store, failed)
+    format_2.upgrade(old, failed.turn)
     row = lifecycle.new_row(new_id(), failed.scope, failed.context_id, now(), turn=failed.turn)
     said = old.recall(store, failed).history
     last_asked = max(i for i, each in enumerate(said) if each.role is Role.USER)
@@ -35,47 +35,66 @@ def successor(store: Store, failed: TaskRow) -> Job:
     status = TaskStatus(state=row.state, timestamp=as_datetime(row.updated))
     task = Task(id=row.id, context_id=row.context_id, status=status, history=history)
     entries = [entry_for(task, row.seq)]
+    first_task = old.workflow.first_task or failed.id
+    workflow = structs.replace(old.workflow, first_task=first_task, awaits="", until=NEVER)
+    kept, carried = _journal_for_a_retry(old.notes, workflow), set[str]()
 
-    saved = notes.read(Saved, old.workflow.start) if old.workflow.began else old.saved
-    records = _standing_records(old.notes)
-    checkpointed = {name for name, origin in old.origins.items() if origin.seq <= saved.seq}
-    checkpointed -= set(saved.unfinished)
-
-    def carry(artifact_ids: set[str]) -> None:
+    def carry(artifact_ids: Iterable[str]) -> None:
         nonlocal row
+        new = set(artifact_ids) - carried
+        carried.update(new)
         for artifact in old.task.artifacts:
-            if artifact.artifact_id in artifact_ids:
+            if artifact.artifact_id in new:
                 row = lifecycle.INHERIT.apply(row, entries=1)
-                entries.append(chunk_entry(row, artifact, append=False, last=True))
+                is_whole = not old.origins[artifact.artifact_id].unfinished
+                entries.append(chunk_entry(row, artifact, append=False, last=is_whole))
 
-    carry(checkpointed)
-    start = notes.write(structs.replace(saved, seq=row.seq, unfinished=[]))
-    workflow = structs.replace(old.workflow, start=start.decode(), awaits="", until=NEVER)
+    for name in (notes.SAVED, notes.CHECKPOINT):
+        if note := old.notes.get(name):
+            start = json.loads(note)
+            earlier = {each for each, origin in old.origins.items() if origin.seq <= start["seq"]}
+            carry(earlier - set(start["unfinished"]))
+            kept[name] = jsontext.encode({**start, "seq": row.seq, "unfinished": []})
     if workflow.began:
         # All of them, so that they keep their order. Replay withdraws those not made again.
-        carry(old.origins.keys() - checkpointed)
-        workflow.first_task = workflow.first_task or failed.id
-
-    kept = {key: old.notes[key] for key in (*records, notes.ENVELOPE) if key in old.notes}
-    kept.update({notes.SAVED: start, notes.RETRY_OF: failed.id.encode()})
-    kept[notes.WORKFLOW] = notes.write(workflow)
+        carry(old.origins)
+    kept |= {notes.WORKFLOW: notes.write(workflow), notes.RETRY_OF: failed.id.encode()}
     receipt = Receipt(receipt_key(failed), "", row.id, row.seq)
     change = Change(row, None, 0, entries, kept, receipt)
     return Job(change, Recap(task, envelope=old.envelope), is_loaded=False)
 
 
-def _standing_records(stored: dict[str, bytes]) -> dict[str, dict[str, Any]]:
-    """Return all that succeeded, and the setbacks that the handler had caught and gone on from."""
-    records = list(notes.records(stored))
-    cause = json.loads(stored.get(notes.FAILURE, b"{}")).get("step")
-    finished = (record for kind, _, record in records if kind == notes.STEP and "value" in record)
-    went_on = max((record["began"] for record in finished), default=0)
+def _journal_for_a_retry(stored: dict[str, bytes], workflow: Workflow) -> dict[str, bytes]:
+    """Return the notes to carry over, with each setback undone that no call has followed from.
 
-    def stands(kind: str, record: dict[str, Any]) -> bool:
-        if "error" in record:
-            return bool(record["name"] != cause and record["ended"] <= went_on)
-        if kind == notes.RELAY and record["state"] in _SETBACKS:
-            return bool(record["ended"] <= went_on)
-        return bool(kind == notes.TIMER or record.get(notes.TIMED_OUT, 0) <= went_on)
+    One that the handler acted on stands: what it did then, such as a refund, cannot be taken back.
+    """
+    stored = format_2.standing_notes(stored, notes.records(stored))
+    records = notes.records(stored)
+    acted_on = {key for record in records.values() for key in record.after}
+    for key, record in list(records.items()):
+        if not record.setback or key in acted_on:
+            continue
+        if "redo" in record.detail:
+            records[record.detail["redo"]].void = record.void = True
+        elif key.startswith(notes.WAIT):
+            record.void = True
+        else:
+            records[key] = _reopened(record)
+    for record in records.values():
+        if record.void and "event" in record.detail:
+            name, number = record.detail["event"]
+            workflow.events[name] = max(workflow.events.get(name, 0), number + 1)
+    kinds = (notes.ASK, notes.EVENT, notes.TIMER, notes.FORM, notes.WAKE_KEY, format_2.RELAY)
+    kept = dict(notes.of_kind(stored, *kinds))
+    if notes.ENVELOPE in stored:
+        kept[notes.ENVELOPE] = stored[notes.ENVELOPE]
+    return kept | {key: notes.write(record) for key, record in records.items()}
 
-    return {key: record for kind, key, record in records if stands(kind, record)}
+
+def _reopened(step: Record) -> Record:
+    """It keeps its slot, and so its ``step_key``."""
+    if step.value:  # it was done, though too late for its timeout
+        return structs.replace(step, cut=0, setback=False)
+    kept = ("name", "inputs", "within", "branch", "lag", "after", "detail")
+    return Record(**{name: getattr(step, name) for name in kept})

@@ -1,8 +1,10 @@
 """What can be done to a task that exists: find it, follow it, wake it and cancel it."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from typing import Final
 
 from ..protocol import jsontext
 from ..protocol.errors import TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
@@ -17,8 +19,9 @@ from .eventlog.notes import Workflow
 from .eventlog.snapshots import read_task
 from .eventlog.subscription import Subscription
 from .eventlog.writer import Writer
-from .handler.journal import storable
 from .signals import Announce
+
+MAX_WAKE_BYTES: Final = 2 * 1024 * 1024
 
 
 class Tasks:
@@ -81,22 +84,48 @@ class Tasks:
         return self.find(row.scope, row.id)
 
     def wake(self, row: TaskRow, name: str, value: object, key: str | None = None) -> bool:
-        """End the latest wait of this name that the task has come to, or else its first.
+        """End a wait of this name, or keep the wake for one that is to come.
 
-        False if that wait is over already, or the task has ended.
+        With a ``key`` it joins the name's queue, unless that has had the key. With none it goes to
+        the latest wait that the task has come to, or else to its first. False if it changed
+        nothing.
         """
-        value = storable(value, "A wake's value")
-        note = jsontext.encode({"name": name, "value": value, "at": now()})
+        note = _wake_note(name, value, key)
         workflow = notes.read(Workflow, self._store.note(row.id, notes.WORKFLOW))
-        key = notes.event(name, workflow.events.get(name, 1))
-        if key == workflow.awaits and workflow.until <= self._clock.now():
-            return False
-        woken = self._store.settle(row, key, note)
-        if woken:
-            if key == workflow.awaits and row.phase is Phase.ASKING:
-                self._show_as_working(row, key)
-            self._on_woken()
-        return woken
+        number = workflow.events.get(name, 1)
+        is_late = notes.event(name, number) == workflow.awaits and workflow.until <= self._clock.now()
+        if key is None:
+            ended = notes.event(name, number)
+            if is_late or not self._store.settle(row, ended, note):
+                return False
+        else:
+            if is_late:
+                self._store.settle(row, workflow.awaits, jsontext.encode({notes.TIMED_OUT: now()}))
+            if not (ended := self._queue_wake(row, name, key, note, number - 1)):
+                return False
+        if ended == workflow.awaits and row.phase is Phase.ASKING:
+            self._show_as_working(row, ended)
+        self._on_woken()
+        return True
+
+    def _queue_wake(self, row: TaskRow, name: str, key: str, note: bytes, taken: int) -> str:
+        """Return the note that it has set, the first free one after number ``taken``, if any.
+
+        A key is marked as seen before the next note is set. So of two wakes with one key, the one
+        that loses the race for a note finds the mark.
+        """
+        store = self._store
+        while True:
+            taken = _last_where(lambda n: store.note(row.id, notes.event(name, n)), taken)
+            last = json.loads(store.note(row.id, notes.event(name, taken)) or b"{}")
+            if last.get("key"):
+                store.settle(row, notes.record(notes.WAKE_KEY, name, last["key"], 0), b"{}")
+            if store.note(row.id, notes.record(notes.WAKE_KEY, name, key, 0)):
+                return ""
+            if store.settle(row, free := notes.event(name, taken + 1), note):
+                return free
+            if self.find(None, row.id).state.ended:
+                return ""
 
     def _show_as_working(self, row: TaskRow, key: str) -> None:
         """Until a server resumed it, a woken task would pass for one that is paused."""
@@ -129,3 +158,30 @@ class Tasks:
             return None
         self._announce(canceled)
         return canceled._replace(seq=head)
+
+
+def _wake_note(name: str, value: object, key: str | None) -> bytes:
+    try:
+        jsontext.check(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"A wake's value must be JSON: {error}. Make it of dicts, lists, strings, numbers and "
+            "None."
+        ) from None
+    if (size := len(jsontext.encode(value))) > MAX_WAKE_BYTES:
+        raise ValueError(
+            f"A wake's value has {size:,} bytes as JSON, and the limit is {MAX_WAKE_BYTES:,}. "
+            "Store it elsewhere, and pass its key or address."
+        )
+    return jsontext.encode({"name": name, "value": value, "key": key, "at": now()})
+
+
+def _last_where(exists: Callable[[int], object], start: int) -> int:
+    """Return the end of the unbroken run of numbers after ``start`` that exist, in few probes."""
+    stride = 1
+    while stride:
+        if exists(start + stride):
+            start, stride = start + stride, stride * 2
+        else:
+            stride = int(stride > 1)
+    return start

@@ -6,8 +6,10 @@ frameworks' worker threads. Hold no ``threading`` lock across them: another task
 
 import threading
 import time
-from collections.abc import Callable
-from typing import Final, TypeVar
+from collections.abc import Callable, Generator
+from concurrent import futures
+from contextlib import closing
+from typing import Final, TypeAlias, TypeVar
 
 from greenlet import getcurrent
 
@@ -15,7 +17,14 @@ from .portal import Portal, cancellation, suspend
 
 T = TypeVar("T")
 
+#: Work that serves blocking and async callers alike. It yields each pause that it needs: for so
+#: many seconds, or until a future is done if that is sooner.
+Pausing: TypeAlias = Generator[tuple[float, "futures.Future[None] | None"], None, T]
+
 _HOG_SECONDS: Final = 0.005
+#: An event loop's timers are no finer. A shorter pause is a few rounds of the loop instead.
+_SHORTEST_TIMER: Final = 0.001
+_ROUNDS: Final = 8
 
 
 def on_loop() -> bool:
@@ -43,6 +52,38 @@ def pause(seconds: float) -> None:
         suspend(asyncio.sleep(seconds))
     else:
         time.sleep(seconds)
+
+
+def see_through(work: Pausing[T]) -> T:
+    """Make the pauses that some work asks for, and return its result."""
+    if on_loop():
+        return suspend(asee_through(work))
+    with closing(work):
+        while True:
+            try:
+                seconds, future = next(work)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            futures.wait([future], seconds) if future else time.sleep(seconds)
+
+
+async def asee_through(work: Pausing[T]) -> T:
+    """The same as ``see_through``, on any event loop."""
+    import asyncio
+
+    with closing(work):
+        while True:
+            try:
+                seconds, future = next(work)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            if future:
+                await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
+            elif seconds >= _SHORTEST_TIMER:
+                await asyncio.sleep(seconds)
+            else:
+                for _ in range(_ROUNDS):
+                    await asyncio.sleep(0)
 
 
 def give_way() -> None:

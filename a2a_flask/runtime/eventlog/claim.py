@@ -153,16 +153,10 @@ class Claim:
             write = self._write(row, [status_entry(row, message, metadata)], {})
         self._pace(write)
 
-    def note(self, notes: dict[str, bytes]) -> None:
+    def note(self, notes: dict[str, bytes], move: Move = lifecycle.APPEND) -> None:
         """Queue notes, to be committed before all that is written after them."""
         with self._held:
-            self._write(self.row, [], notes)
-
-    def save(self, notes: dict[str, bytes], move: Move = lifecycle.APPEND) -> None:
-        """Return once the notes, and all that was written before them, are committed."""
-        with self._held:
-            write = self._write(move.apply(self.row), [], notes)
-        self._await(write)
+            self._write(move.apply(self.row), [], notes)
 
     def flush(self) -> TaskRow:
         """Return the task's row once all that was written before the call is committed."""

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any, Final, TypeVar
 from urllib.parse import quote_plus
 
-from msgspec import Struct, field, structs
+import msgspec
+from msgspec import Raw, Struct, field, structs
 
 from ...protocol import jsontext
 from ...store.base import BULKY
@@ -17,8 +18,10 @@ from ...store.records import NEVER, digest
 
 #: An ``Envelope``, written with each message that has one.
 ENVELOPE: Final = "envelope"
-#: A ``Saved``, written at each checkpoint and pause.
+#: The ``Saved`` from which the work on the latest message began. Each pause writes it.
 SAVED: Final = "saved"
+#: A later ``Saved``, from which a run starts after a crash. A wait or a pause empties it.
+CHECKPOINT: Final = "checkpoint"
 #: A ``Workflow``, written at the first step or wait, and whenever the task is parked.
 WORKFLOW: Final = "workflow"
 #: The numbers of the entries at which a turn was started again after it was lost.
@@ -40,21 +43,26 @@ OUTLINE: Final = "outline"
 ORIGINS: Final = "origins"
 #: Begins the name of each ``File``.
 FILE_PREFIX: Final = "file-"
-#: A delegation's note holds the agent that it was last offered to, or after a checkpoint this.
-DELEGATION_DONE: Final = b"done"
-#: The kinds of record that a handler with steps or waits leaves. Each is a JSON object:
-#: a step's ``name``, ``began``, ``ended``, ``tries``, ``value`` or ``error``, and what it ``sent``;
+#: The kinds of the journal's ``Record``: for a step, for an exchange with another agent, and for
+#: a wait.
 STEP: Final = "step"
-#: the outcome of a delegation, when it ``ended``, and what it ``sent``;
-RELAY: Final = "relay"
-#: how many ``repeats`` a form has needed, or the ``turn`` that filled it in, and its ``data``;
-FORM: Final = "form"
-#: the ``turn`` that answered a question; a wake's ``name``, ``value`` and time, ``at``;
+EXCHANGE: Final = "leg"
+WAIT: Final = "wait"
+#: What ends a wait is set once, by whoever comes first, and so is a note of its own. It is a JSON
+#: object: the ``turn`` that answered a question; a wake's ``name``, ``value``, ``key`` and time,
+#: ``at``; and for a timer, or either of those whose time ran out, just when it ``TIMED_OUT``.
 ASK: Final = "ask"
 EVENT: Final = "event"
-#: and for a timer, or either of those whose time ran out, just when it ``TIMED_OUT``.
 TIMER: Final = "timer"
 TIMED_OUT: Final = "timed out"
+#: How many ``repeats`` a form has needed, or the ``turn`` that filled it in, and its ``data``.
+FORM: Final = "form"
+#: Says that a wake had this key.
+WAKE_KEY: Final = "woken"
+#: Ends at once the wait by which a run is handed to another process.
+HANDOVER: Final = "handover"
+
+_NO_VALUE: Final = Raw()
 
 
 def record(kind: str, within: str, name: str, count: int) -> str:
@@ -62,11 +70,15 @@ def record(kind: str, within: str, name: str, count: int) -> str:
     return f"{kind}-{digest(within, name, str(count))}"
 
 
-def records(stored: dict[str, bytes]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Yield the kind, name and content of each record among a task's notes."""
-    for name, note in stored.items():
-        if (kind := name.partition("-")[0]) in (STEP, RELAY, FORM, ASK, EVENT, TIMER):
-            yield kind, name, json.loads(note)
+def of_kind(stored: dict[str, bytes], *kinds: str) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each of a task's records of these kinds."""
+    prefixes = tuple(f"{kind}-" for kind in kinds)
+    return ((name, note) for name, note in list(stored.items()) if name.startswith(prefixes))
+
+
+def records(stored: dict[str, bytes]) -> dict[str, "Record"]:
+    """Return the journal's records among a task's notes."""
+    return {name: _read_record(note) for name, note in of_kind(stored, STEP, EXCHANGE, WAIT)}
 
 
 def event(name: str, number: int) -> str:
@@ -76,11 +88,6 @@ def event(name: str, number: int) -> str:
 
 def history_page(number: int) -> str:
     return f"{BULKY}history-{number}"
-
-
-def delegation(request: str, count: int) -> str:
-    """Return the name of the note for a turn's ``count``-th delegation of one request."""
-    return f"{request}-{count}"
 
 
 def file(checksum: str) -> str:
@@ -132,28 +139,69 @@ class Saved(Struct):
     #: Where the log ended then, and which artifacts were half written.
     seq: int = 0
     unfinished: list[str] = []
-    #: For each agent that was delegated to and asked a question, what its answer needs.
-    delegated: dict[str, Any] = {}
 
 
 class Workflow(Struct):
-    """Where each run of a handler with steps or waits starts from, and what it last waited for."""
+    """The work that a handler's steps and waits belong to, and what it last waited for."""
 
     #: The turn whose message the handler is given, and that message's time. 0 if there is none.
     began: int = 0
     since: int = 0
-    #: The ``Saved`` note as it was then.
-    start: str = ""
-    #: The failed task in which it began, if this one takes that up. Artifacts keep their ids.
+    #: The failed task in which it began, if this one takes that up.
     first_task: str = ""
     #: By name, the number of the last ``wait_for`` at which the task was parked, and how many
     #: it had passed before it ``began``.
     events: dict[str, int] = {}
     events_before: dict[str, int] = {}
-    #: The record that ends the wait, its deadline, and whether a message from the caller makes it.
+    #: The note that ends the wait, its deadline, and whether a message from the caller makes it.
     awaits: str = ""
     until: int = NEVER
     takes_reply: bool = False
+    #: The record of the question that is shown, and how many runs in a row have put another in
+    #: place of the one that was answered.
+    question: str = ""
+    changed_questions: int = 0
+
+
+class Record(Struct, omit_defaults=True):
+    """One call in the journal. Until it has ``ended``, it only says that the call was made."""
+
+    name: str = ""
+    #: What tells it from other calls of its name: see ``handler/identity.py``.
+    inputs: dict[str, str] | None = None
+    #: The step's record or the turn that it is in, and the branch of that if it was made aside.
+    within: str = ""
+    branch: str = ""
+    #: Unix milliseconds.
+    began: int = 0
+    ended: int = 0
+    tries: int = 1
+    #: Its outcome: a value, an error, or for how many milliseconds its run had lasted when a
+    #: timeout cut it off.
+    value: Raw = _NO_VALUE
+    encoding: str = ""
+    streamed: bool = False
+    error: dict[str, Any] | None = None
+    cut: int = 0
+    #: The ids of its artifacts, the fingerprints of its progress notes, and its changes to memory.
+    sent: tuple[list[str], list[str]] | None = None
+    memory: tuple[Raw, str] | None = None
+    #: Its place in the order of its run, and a wait's when it parked: see ``handler/order.py``.
+    number: int = 0
+    reached: int = 0
+    lag: float = 0
+    gap: float | None = None
+    #: For a retry: whether it went wrong, the setbacks that the handler had met when it made the
+    #: call, whether it was handling an exception then, and whether the record counts no more.
+    setback: bool = False
+    after: list[str] = []
+    in_except: bool = False
+    void: bool = False
+    #: What only its kind of call needs.
+    detail: dict[str, Any] = {}
+
+
+_read_record: Final = msgspec.json.Decoder(Record).decode
 
 
 class File(Struct):
@@ -167,11 +215,11 @@ class File(Struct):
 NoteT = TypeVar("NoteT", Saved, Envelope, Workflow, File)
 
 
-def write(note: Saved | Workflow | File) -> bytes:
-    return jsontext.encode(structs.asdict(note))
+def write(note: Saved | Workflow | Record | File) -> bytes:
+    return jsontext.encode_checked(note)
 
 
 def read(kind: type[NoteT], note: bytes | str | None) -> NoteT:
-    """Load a note, leaving out keys that a later version added during a rolling deploy."""
+    """Load a note, leaving out the keys that only an earlier format had."""
     stored = json.loads(note) if note else {}
     return kind(**{name: stored[name] for name in stored.keys() & kind.__struct_fields__})

@@ -16,7 +16,7 @@ from ...store.base import Store
 from ...store.records import Change, Phase, TaskRow
 from .. import lifecycle
 from . import notes
-from .entries import entry_for
+from .entries import EPOCH, MILLISECOND, entry_for
 from .folding import (
     PAGE_MESSAGES,
     SHORT_LOG,
@@ -47,6 +47,11 @@ class Recap(Struct):
     notes: dict[str, bytes] = {}
     pages: int = 0
     tail: Tail = Tail()
+
+    @property
+    def status_time(self) -> int:
+        """In Unix milliseconds."""
+        return ((self.task.status.timestamp or EPOCH) - EPOCH) // MILLISECOND
 
     def recall(self, store: Store, row: TaskRow, length: int | None = None) -> Task:
         """Return the task with its last ``length`` messages, or with all."""
@@ -88,7 +93,7 @@ def read_recap(store: Store, row: TaskRow) -> Recap:
     task = catch_up(store, row, snapshot)
     stored = store.notes(row.id, bulky=False)
     envelope = notes.read(Envelope, stored.get(notes.ENVELOPE))
-    saved = notes.read(Saved, stored.get(notes.SAVED))
+    saved = notes.read(Saved, stored.get(notes.CHECKPOINT) or stored.get(notes.SAVED))
     workflow = notes.read(Workflow, stored.get(notes.WORKFLOW))
     tail = Tail(behind, snapshot.added_bytes)
     return Recap(task, snapshot.origins, envelope, saved, workflow, stored, snapshot.pages, tail)

@@ -49,17 +49,20 @@ def turns(store: Store, row: TaskRow, stored: dict[str, bytes]) -> list[Moment]:
 
 
 def _records(stored: dict[str, bytes]) -> Iterator[Moment]:
-    for kind, _, record in notes.records(stored):
-        if kind == notes.STEP:
+    for key, step in notes.records(stored).items():
+        if key.startswith(notes.STEP) and step.ended:
+            error = "TimeoutError" if step.cut else step.error and step.error["error_type"]
             yield {
-                "at": record["began"],
+                "at": step.began,
                 "event": "step",
-                "name": record["name"],
-                "seconds": (record["ended"] - record["began"]) / 1000,
-                "tries": record.get("tries", 1),
-                **({"error": record["error"]["error_type"]} if "error" in record else {}),
+                "name": step.name,
+                "seconds": (step.ended - step.began) / 1000,
+                "tries": step.tries,
+                **({"error": error} if error else {}),
             }
-        elif notes.TIMED_OUT in record and kind != notes.TIMER:
-            yield {"at": record[notes.TIMED_OUT], "event": "timed out"}
-        elif kind == notes.EVENT:
-            yield {"at": record["at"], "event": "woken", "name": record["name"]}
+    for _, note in notes.of_kind(stored, notes.ASK, notes.EVENT):
+        ending = json.loads(note)
+        if notes.TIMED_OUT in ending:
+            yield {"at": ending[notes.TIMED_OUT], "event": "timed out"}
+        elif "name" in ending:
+            yield {"at": ending["at"], "event": "woken", "name": ending["name"]}

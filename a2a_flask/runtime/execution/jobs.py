@@ -16,6 +16,7 @@ from ..eventlog.entries import chunk_entry, event_in, status_entry
 from ..eventlog.folding import Origin
 from ..eventlog.runs import join_runs
 from ..eventlog.snapshots import Recap, read_recap, read_task
+from ..handler import format_2
 from ..handler.replay import Replay
 
 
@@ -40,6 +41,7 @@ class Job(Struct):
         recap, change = read_recap(store, row), change or Change(row, row.fence, row.seq)
         if change.entries:
             recap.task = fold(recap.task, map(event_in, change.entries)) or recap.task
+        change.notes.update(format_2.upgrade(recap, change.row.turn))
         saved, unfinished = recap.saved, set(recap.saved.unfinished)
         job = cls(change, recap)
         for artifact_id, made in list(recap.origins.items()):

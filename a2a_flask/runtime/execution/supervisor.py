@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from flask import Flask
 
@@ -25,6 +25,8 @@ from ..file_store import FileStore
 from ..handler.attempt import Attempt
 from ..handler.calling import cause_of, failure
 from ..handler.conversation import Conversations
+from ..handler.journal import Journal
+from ..handler.relay import open_questions
 from ..handler.routing import Router
 from ..settings import Settings
 from ..signals import Announce
@@ -61,7 +63,7 @@ class Supervisor:
         announce: Announce,
         on_turn_ended: Callable[[Claim], None],
         on_step_retried: Callable[[str], None],
-        cancel_delegated: Callable[[str, dict[str, Any]], None],
+        cancel_delegated: Callable[[str, list[tuple[str, str]]], None],
     ) -> None:
         self.routers = routers
         #: By fence, from before the claim is committed until after the turn's last write is.
@@ -125,7 +127,10 @@ class Supervisor:
             job.recap,
             start,
             job.replay,
+            handler.function,
             handler.skill,
+            app=self._app,
+            drain=drain,
             store=self._store,
             files=self._files,
             public_url=self._public_urls.get(row.scope.agent, ""),
@@ -168,8 +173,15 @@ class Supervisor:
             # One that timed out or was released is forgotten by whoever ended it.
             if claim.row.phase is Phase.RUNNING:
                 self._forget(claim)
-            if questions := attempt.abandoned_questions():
-                self._cancel_delegated(row.id, questions)
+            self._abandon_questions(attempt.journal, row.id)
+
+    def _abandon_questions(self, journal: Journal, task_id: str) -> None:
+        """Cancel the other agents' tasks that will get no answer. A failed task may be retried."""
+        if questions := open_questions(journal.notes, journal.records):
+            with suppress(StoreError):
+                row = self._store.task(task_id)
+                if row and row.state.ended and row.state is not TaskState.FAILED:
+                    self._cancel_delegated(task_id, questions)
 
     def after_turn(self, task_id: str, callback: Callable[[], None]) -> None:
         """Call back once no turn of the task is running here, which may be at once."""

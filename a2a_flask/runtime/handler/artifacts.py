@@ -21,7 +21,7 @@ class ArtifactWriter:
         self._id = ""
         self._text_chunks: TextChunks | None = None
         self._lock = Lock()
-        self._frame = attempt.frames.sending
+        self._frame = attempt.journal.frame
         self._frame.open_artifacts[self] = None
 
     def write(self, content: Content | None) -> None:
@@ -30,11 +30,12 @@ class ArtifactWriter:
         attempt.claim.check()
         if self not in self._frame.open_artifacts:
             raise ValueError("This artifact is closed.")
-        if (frame := attempt.frames.current).key and frame is not self._frame:
-            raise MisuseError(
+        if (frame := attempt.journal.frame).key and frame is not self._frame:
+            mistake = MisuseError(
                 f"Step {frame.name!r} writes to an artifact that was opened outside it, and a "
                 "later run would lack those chunks. Open the artifact inside the step."
             )
+            attempt.journal.fail(mistake)
         if content is None or (isinstance(content, str) and not content):
             return
         if self._text_chunks and isinstance(content, str):

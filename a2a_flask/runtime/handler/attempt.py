@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
 
-from msgspec.structs import asdict, replace
+from flask import Flask
+from msgspec.structs import replace
 
 from ... import tracing
 from ...protocol import jsontext
 from ...protocol.content import Content
-from ...protocol.messages import Artifact, Message, Task
+from ...protocol.copies import clone
+from ...protocol.messages import Artifact, Message, Role, Task
 from ...protocol.states import PAUSED, TaskState
 from ...store.base import Store, StoreError
-from ...store.records import Entry, Timer
+from ...store.records import Entry, Timer, digest
 from ..bridge.calls import blocking
 from ..clock import Clock
+from ..drain import Drain
 from ..eventlog import notes
 from ..eventlog.claim import Claim
 from ..eventlog.entries import agent_message
@@ -25,15 +27,18 @@ from ..eventlog.snapshots import Recap
 from ..eventlog.snapshotter import Snapshotter
 from ..eventlog.writer import Write
 from ..file_store import FileStore
+from . import format_2
+from .chapter import Call
 from .conversation import Conversations
 from .files import TaskFiles
-from .frames import Frames
-from .journal import Journal
+from .identity import Variables
+from .journal import HANDOVER, Journal, Wait
+from .memory import Memory
 from .outcomes import Outcome
 from .output import Output
 from .replay import Replay
 from .skill import Skill
-from .waits import Wait, Waits
+from .waits import Waits
 
 
 class Attempt:
@@ -45,12 +50,15 @@ class Attempt:
         recap: Recap,
         start: list[Entry],
         replay: Replay,
+        function: object,
         skill: Skill | None,
         *,
+        app: Flask,
         store: Store,
         files: FileStore,
         public_url: str,
         clock: Clock,
+        drain: Drain,
         conversations: Conversations,
         on_step_retried: Callable[[str], None],
     ) -> None:
@@ -62,35 +70,27 @@ class Attempt:
         #: Of the artifacts that it keeps from then.
         self.origins = recap.origins
         self.envelope = recap.envelope
-        self.saved = recap.saved
-        self.stored_notes = recap.notes
         self.skill = skill
+        self.app = app
+        self.drain = drain
         self.conversations = conversations
         #: To be called with the agent's id.
         self.on_step_retried = on_step_retried
-        self.frames = Frames()
+        self.memory = Memory(recap.saved.memory)
         self.journal = Journal(claim, recap)
         #: The number of the message that the handler is given. A reply to ``ask`` is a later one.
         self.began = self.journal.workflow.began
-        prefix = f"{(self.journal.workflow.first_task or self.task.id)[-12:]}-{self.began}"
-        self.output = Output(claim, self.frames, replay, prefix, self.origins)
-        self.waits = Waits(claim, self.journal, self.frames, store, clock)
-        #: To be written with the next checkpoint.
-        self.unsaved_notes: dict[str, bytes] = {}
-        self.files = TaskFiles(
-            files,
-            store,
-            claim,
-            recap.notes,
-            agent_url=public_url or self.envelope.address,
-            began=self.began,
-            pending=(self.unsaved_notes, self.journal.deferred),
-        )
+        #: The task's id for the handler, which a retry takes over from the task that failed.
+        self.work_id = self.journal.workflow.first_task or self.task.id
+        prefix = f"{self.work_id[-12:]}-{self.began}"
+        self.output = Output(claim, replay, prefix, self.origins)
+        self.waits = Waits(claim, self.journal, store, clock, self.message_of)
+        agent_url = public_url or self.envelope.address
+        self.files = TaskFiles(files, store, claim, self.journal, agent_url)
         #: The results of steps that the caller has had as a stream.
         self.streamed: set[str] = set()
-        #: How often each request has been delegated.
-        self.delegations: dict[str, int] = {}
         self.snapshotter = Snapshotter(store, claim, recap.tail)
+        self._function = function
         self._recap = recap
         self._store = store
 
@@ -103,16 +103,63 @@ class Attempt:
         # A turn that has been stopped may still look at its task, but waits out no outage.
         return blocking(recall) if self.claim.stopped.is_set() else self.claim.patiently(recall)
 
+    @cached_property
+    def variables(self) -> Variables:
+        return Variables(self._function, self.envelope.secrets)
+
+    @cached_property
+    def older_exchanges(self) -> format_2.Exchanges:
+        return format_2.Exchanges(self.journal, [a.artifact_id for a in self.task.artifacts])
+
+    @property
+    def should_hand_over(self) -> bool:
+        """Whether to leave the next step to another process. Secrets would be lost on the way."""
+        return self.drain.begun and self.journal.steps_done > 0 and not self.envelope.secrets
+
+    def message_of(self, turn: int, role: Role = Role.USER) -> Message:
+        """Return the caller's message that began a turn, or the agent's that it answered."""
+        turns_ago, history = self.claim.row.turn - turn, self.task.history
+        places = _places_of_replies(history)
+        if turns_ago >= len(places) - (role is Role.AGENT):
+            places = _places_of_replies(history := self.whole_task.history)
+        return clone(history[places[-1 - turns_ago] - (role is Role.AGENT)])
+
     def say(self, content: Content | Message) -> Message:
         return agent_message(content, self.task.context_id, self.task.id)
 
     def add_artifact(self, artifact: Artifact) -> None:
-        frame = self.frames.sending
+        frame = self.journal.frame
         artifact.artifact_id = artifact.artifact_id or self.output.next_id(frame, artifact)
         self.output.send(frame, artifact, append=False, last_chunk=True)
 
+    def step_key(self, call: Call) -> str:
+        """Return a running step's key for other systems.
+
+        Its record is committed first, since a later run must find the same one.
+        """
+        if self.journal.is_unsaved(call):
+            self.journal.save()
+        self.claim.flush()
+        return digest(self.work_id, call.key)
+
     def checkpoint(self) -> None:
-        self.claim.save(self._checkpoint_notes())
+        """Commit all that is deferred, and where it is safe, a later start for after a crash.
+
+        It is not safe if a run that started from this memory might skip a call, since the next
+        call of that name would then be given the skipped one's record.
+        """
+        journal, frame, saved = self.journal, self.journal.frame, self._saved()
+        frame.check()
+        if frame.calls_depend_on_memory:
+            pass
+        elif call := frame.call:
+            whole = [each for each in list(frame.artifacts) if each not in self.output.unfinished]
+            call.record.memory, call.record.sent = self.memory.changes(call.key), (whole, [])
+            journal.defer(call)
+        elif journal.has_caught_up:
+            journal.defer_note(notes.CHECKPOINT, saved)
+        journal.save()
+        self.claim.flush()
 
     def finish(self, outcome: Outcome | Wait, cause: dict[str, str] | None = None) -> Write:
         """Queue the attempt's last write. A failure by an exception has a ``cause``."""
@@ -121,21 +168,19 @@ class Attempt:
         if isinstance(outcome, Wait):
             return self._park(outcome)
         message = None if outcome.message is None else self.say(outcome.message)
-        if outcome.state not in PAUSED:
-            kept = {notes.FAILURE: jsontext.encode(cause)} if cause else {}
-            if outcome.state is TaskState.FAILED and self.journal.is_open:
-                # The task that takes this one up must not delegate the same work again.
-                kept |= self.journal.take_deferred()
-            return self.claim.finish(outcome.state, message, kept)
-        # The caller is shown all that there is, so the next turn withdraws nothing.
-        self.output.unfinished.clear()
-        self.unsaved_notes.clear()
-        kept = self._checkpoint_notes()
-        if self.journal.is_open:
-            # The reply starts afresh, but wakes are numbered for the whole task.
-            before = self.journal.workflow
-            passed = dict(Counter(before.events_before) + Counter(self.waits.events))
-            kept[notes.WORKFLOW] = notes.write(Workflow(events=before.events, events_before=passed))
+        kept = {notes.FAILURE: jsontext.encode(cause)} if cause else {}
+        if outcome.state is TaskState.FAILED and self.journal.is_open:
+            kept |= self.journal.take_unsaved()
+        elif outcome.state in PAUSED:
+            # The caller is shown all that there is, so the next turn withdraws nothing.
+            self.output.unfinished.clear()
+            kept = {notes.SAVED: self._saved(), **self._without_checkpoint()}
+            if self.journal.is_open:
+                # The reply starts afresh, but wakes are numbered for the whole task.
+                before = self.journal.workflow
+                passed = dict(Counter(before.events_before) + Counter(self.waits.events))
+                afresh = Workflow(0, 0, before.first_task, before.events, passed)
+                kept[notes.WORKFLOW] = notes.write(afresh)
         return self.claim.finish(outcome.state, message, kept)
 
     def will_be_retried(self) -> bool:
@@ -147,42 +192,28 @@ class Attempt:
             return row is not None and not row.state.ended
         return True
 
-    def abandoned_questions(self) -> dict[str, Any]:
-        """Return the questions of other agents that will get no answer, as the task has ended.
-
-        Not so if it has failed, since it may yet be retried.
-        """
-        if self.saved.delegated:
-            with suppress(StoreError):
-                row = self._store.task(self.task.id)
-                if row and row.state.ended and row.state is not TaskState.FAILED:
-                    return self.saved.delegated
-        return {}
-
     def _park(self, wait: Wait) -> Write:
-        before = self.journal.workflow
         workflow = replace(
-            before,
-            events={**before.events, **wait.event},
-            awaits=wait.key,
-            until=wait.until,
-            takes_reply=wait.takes_reply,
+            self.journal.workflow, awaits=wait.key, until=wait.until, takes_reply=wait.takes_reply
         )
-        # The next run is from the top, so it must not start from a checkpoint.
-        saved = replace(notes.read(Saved, before.start), delegated=self.saved.delegated)
-        kept = self.journal.take_deferred()
-        kept.update({notes.WORKFLOW: notes.write(workflow), notes.SAVED: notes.write(saved)})
+        kept = {**self.journal.take_unsaved(), notes.WORKFLOW: notes.write(workflow)}
+        if wait is not HANDOVER:
+            kept |= self._without_checkpoint()
         if not self.envelope.trace and (trace := tracing.trace_headers()):
             # The task came with no trace, so its later runs join this one's.
             kept[notes.ENVELOPE] = replace(self.envelope, trace=trace).to_note()
         return self.claim.finish(wait.state, wait.message, kept, Timer(wait.until, wait.key))
 
-    def _checkpoint_notes(self) -> dict[str, bytes]:
-        unfinished = list(self.output.unfinished)
-        saved = asdict(replace(self.saved, seq=self.claim.row.seq, unfinished=unfinished))
+    def _without_checkpoint(self) -> dict[str, bytes]:
+        return {notes.CHECKPOINT: b""} if self.journal.notes.get(notes.CHECKPOINT) else {}
+
+    def _saved(self) -> bytes:
         try:
-            jsontext.check(saved)
+            memory = jsontext.checked_copy(self.memory.content)
         except (TypeError, ValueError) as error:
             raise type(error)(f"turn.memory must be JSON: {error}.") from None
-        unsaved = {name: self.unsaved_notes.pop(name) for name in list(self.unsaved_notes)}
-        return {**unsaved, notes.SAVED: jsontext.encode(saved)}
+        return notes.write(Saved(memory, self.claim.row.seq, list(self.output.unfinished)))
+
+
+def _places_of_replies(history: list[Message]) -> list[int]:
+    return [place for place, message in enumerate(history) if message.role is Role.USER]

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
+from ..bridge.branches import current_branch, follow_branches, following
 from ..bridge.calls import on_loop
 from ..bridge.hogs import TurnName, served_turn
 from ..bridge.portal import InPortal, suspend
@@ -63,7 +64,9 @@ class _Errand(Generic[T]):
         self._awaitable = awaitable
         self._claim = claim
         self._authors = authors
+        self._branch = current_branch()
         self._loop = shared_loop()
+        follow_branches()
         self._done = threading.Event()
         self._canceled = False
         self._error: BaseException | None = None
@@ -93,7 +96,8 @@ class _Errand(Generic[T]):
 
     async def _run(self) -> Any:
         try:
-            return await self._awaitable
+            with following(self._branch):
+                return await self._awaitable
         except BaseException as error:
             self._error = error
 

@@ -13,6 +13,7 @@ from typing import Any, Final, Literal
 from ...protocol.errors import A2AError
 from ...protocol.messages import Artifact, Part
 from ..bridge.advice import advice_on
+from ..bridge.branches import follow_branches
 from ..bridge.default_loops import LeftLoopSweep
 from ..eventlog.claim import Claim, TurnCanceled
 from ..eventlog.notes import Secrets
@@ -20,11 +21,12 @@ from . import forks
 from .artifacts import ArtifactWriter
 from .attempt import Attempt
 from .awaiting import drain, resolve
-from .outcomes import Completed, Failed, Outcome
+from .frames import MisuseError
+from .journal import Wait
+from .outcomes import AuthRequired, Completed, Failed, Outcome
 from .skill import Skill
 from .steps import StepFailed, is_public
 from .turn import Turn
-from .waits import RunEnded, Wait
 
 logger = logging.getLogger("a2a_flask")
 
@@ -46,20 +48,25 @@ class Handler:
 
     def run(self, attempt: Attempt) -> Outcome | Wait:
         """Write the function's content to the task, and return how the turn ends."""
-        frames = attempt.frames
+        journal = attempt.journal
+        follow_branches()
         try:
-            with forks.Guard(), frames.inside(frames.top), LeftLoopSweep():
-                return self._call(attempt)
-        except (RunEnded, BaseExceptionGroup):
-            if attempt.waits.reached is None:
+            with forks.Guard(), journal.top.entered(), LeftLoopSweep():
+                outcome = self._call(attempt)
+        except BaseException as error:
+            # The steps beside it are saved first, or they would be done twice.
+            journal.close()
+            if journal.ending is None or isinstance(error, TurnCanceled):
                 raise
-        # The steps that run beside a wait are saved first, or they would be done twice.
-        while frames.unsaved_steps:
-            attempt.claim.sleep(0.01)
-        return attempt.waits.reached
+        finally:
+            journal.top.turn = None
+        if isinstance(journal.ending, MisuseError):
+            raise journal.ending
+        return journal.ending or outcome
 
-    def _call(self, attempt: Attempt) -> Outcome:
-        turn, skill = Turn(attempt), self.skill
+    def _call(self, attempt: Attempt) -> Outcome | Wait:
+        turn, skill, journal = Turn(attempt), self.skill, attempt.journal
+        journal.top.turn = turn
         arguments = (
             skill.arguments(attempt.whole_task.history[0], attempt.envelope.input) if skill else ()
         )
@@ -67,8 +74,11 @@ class Handler:
         result = self.function(turn, *arguments)
         if type(result) not in _WHOLE:
             result = _to_its_end(result, content, attempt.claim)
-        attempt.waits.refuse_if_swallowed()
-        attempt.frames.top.close_artifacts()
+        journal.close()
+        journal.top.check()
+        if isinstance(result, AuthRequired) and journal.is_open:
+            return attempt.waits.for_authorization(result)
+        journal.top.close_artifacts()
         if not isinstance(result, Outcome):
             is_sent = isinstance(result, str) and result in attempt.streamed
             content.conclude(None if is_sent else result)

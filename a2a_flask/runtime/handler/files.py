@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Any, Final, TypeAlias
 
@@ -19,6 +19,7 @@ from ..eventlog import notes
 from ..eventlog.claim import Claim, TurnCanceled
 from ..eventlog.snapshots import read_task
 from ..file_store import FileStore
+from .journal import Journal
 
 logger = logging.getLogger("a2a_flask")
 
@@ -35,21 +36,10 @@ class TaskFiles:
     """One attempt's view of its task's files.
 
     Each has a note, named after its content and labels, so a later run gets the same link.
-
-    :param began: The number of the message that the handler is given.
-    :param pending: The notes that the next checkpoint writes, and those of the next step or wait.
     """
 
     def __init__(
-        self,
-        files: FileStore,
-        store: Store,
-        claim: Claim,
-        stored_notes: dict[str, bytes],
-        *,
-        agent_url: str,
-        began: int,
-        pending: Sequence[dict[str, bytes]],
+        self, files: FileStore, store: Store, claim: Claim, journal: Journal, agent_url: str
     ) -> None:
         self._files = files
         self._store = store
@@ -57,11 +47,11 @@ class TaskFiles:
         self._task_id = claim.row.id
         self._follows_a_crash = claim.row.attempt > 1
         self._agent_url = agent_url
-        self._began = began
-        self._pending = pending
+        self._began = journal.workflow.began
+        self._journal = journal
         self._earlier = {
             name: notes.read(notes.File, note)
-            for name, note in stored_notes.items()
+            for name, note in journal.notes.items()
             if name.startswith(notes.FILE_PREFIX)
         }
         #: The key of each file that this run has made, by its note's name.
@@ -91,7 +81,8 @@ class TaskFiles:
         try:
             if left := self._files.keys(self._task_id).difference(kept, self._made.values()):
                 # It also proves that no successor made any of those.
-                self._claim.save({})
+                self._claim.note({})
+                self._claim.flush()
                 shown = jsontext.encode(dump_raw(read_task(self._store, self._claim.row)))
                 self._files.discard(self._task_id, [k for k in left if k.encode() not in shown])
         except StoreError as error:
@@ -124,14 +115,14 @@ class TaskFiles:
         key = self._made.setdefault(name, key)
         if name not in self._earlier or self._earlier[name].key != key:
             try:
-                self._claim.save({name: notes.write(notes.File(key, self._began))})
+                self._claim.note({name: notes.write(notes.File(key, self._began))})
+                self._claim.flush()
             except TurnCanceled:
                 # A purge may have looked for the task's files before this one was there.
                 if self._store.task(self._task_id) is None:
                     self._files.delete([self._task_id])
                 raise
-        for pending in self._pending:
-            pending[name] = notes.write(notes.File(key))
+        self._journal.defer_note(name, notes.write(notes.File(key)))
         return key
 
     def _pieces(self, source: IO[bytes], digest: Any) -> Iterator[bytes]:

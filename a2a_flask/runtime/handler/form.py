@@ -8,6 +8,7 @@ from ...protocol.errors import InvalidParamsError
 from ...protocol.json_schema import pointer
 from ...protocol.messages import JSON_NULL, Message, Part
 from ..shapes import MisfitError, Problem, Shape
+from .identity import Inputs, digest_of
 
 
 class NoAnswerError(Exception):
@@ -69,6 +70,17 @@ class Form:
             "instanceLocation": pointer(keys),
             "error": text,
         }
+
+
+def question_inputs(question: Message) -> Inputs:
+    """Return what identifies a question: what it says and its form, but no id or complaint."""
+    said = []
+    for part in question.parts:
+        is_form = forms.tag_of(part).get("type") == forms.SCHEMA
+        said.append(part.data if is_form else part)
+        if is_form:
+            break
+    return {"question": digest_of(said)}
 
 
 def _lacks(data: Any, problem: Problem) -> bool:

@@ -1,16 +1,21 @@
 """Where in a handler a call is made: at its top, or inside one of its steps."""
 
 import itertools
-from collections import defaultdict
-from contextvars import ContextVar
-from typing import Protocol
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
-from ...concurrency import brief_lock
 from ...protocol.messages import TaskArtifactUpdateEvent
+from ..bridge.branches import Branch, current_branch, following
 
 
 class MisuseError(RuntimeError):
-    """A mistake in a handler's code. A step neither retries it nor saves it."""
+    """A mistake in a handler's code. It fails the task, whatever the handler catches."""
+
+
+class RunEnded(BaseException):
+    """Takes a handler out of a run that is over, as by a wait. Catching it changes nothing."""
 
 
 class _Closable(Protocol):
@@ -18,15 +23,22 @@ class _Closable(Protocol):
 
 
 class Frame:
-    """The handler, or one try of a step. Each numbers its own steps and artifacts.
+    """The handler, or one try of a step. Each names its own steps and artifacts.
 
     So a run that skips a finished step gives all that follows the same names as before.
     """
 
-    def __init__(self, key: str = "", name: str = "", *, keeps_chunks: bool = False) -> None:
-        #: The name of the step's note, and the step's own. Both are empty for the handler.
+    def __init__(self, parent: "Frame | None" = None, key: str = "", name: str = "") -> None:
+        self.parent = parent
+        #: The name of the step's record, and the step's own. Both are empty for the handler.
         self.key = key
         self.name = name
+        #: The handler's frame has the ``Turn`` while it runs, and a step's has its ``Call``.
+        self.turn: Any = None
+        self.call: Any = None
+        #: Whether its function has returned, and whether it may do nothing more.
+        self.is_left = False
+        self.is_stopped = False
         self.artifact_numbers = itertools.count(1)
         self.issued_ids: set[str] = set()
         self.open_artifacts: dict[_Closable, None] = {}
@@ -34,15 +46,37 @@ class Frame:
         self.artifacts: dict[str, list[TaskArtifactUpdateEvent]] = {}
         self.progress: list[str] = []
         #: Whether ``artifacts`` lists each one's chunks, which another try must not repeat.
-        self.keeps_chunks = keeps_chunks
-        self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
-        self._lock = brief_lock()
+        self.keeps_chunks = False
+        #: Whether it has looked at memory, and made a call since. A run that began with other
+        #: memory might skip that call.
+        self.uses_memory = False
+        self.calls_depend_on_memory = False
 
-    def count(self, kind: str, name: str) -> int:
-        """Return how often a step or wait of this name has come up, this time included."""
-        with self._lock:
-            self._counts[kind, name] += 1
-            return self._counts[kind, name]
+    @property
+    def lineage(self) -> Iterator["Frame"]:
+        """This frame, and each that it is inside."""
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.parent
+
+    def check(self) -> None:
+        if self.is_stopped:
+            raise RunEnded
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make it the frame of the caller, and of all that the caller starts."""
+        try:
+            with following(Branch(weakref.ref(self))):
+                yield
+        finally:
+            self.is_left = True
+
+    def current(self) -> "Frame":
+        """Return the caller's frame, of the run whose handler's frame this is."""
+        frame = current_frame()
+        return frame if frame and self in frame.lineage else self
 
     def adopt(self, artifacts: list[str], progress: list[str]) -> None:
         """Count an inner step's output as this step's too, since both are skipped together."""
@@ -55,49 +89,10 @@ class Frame:
             writer.close()
 
 
-_current: ContextVar[tuple["Frames", Frame] | None] = ContextVar("a2a_frame", default=None)
-
-
-class Frames:
-    """The frames of one attempt."""
-
-    def __init__(self) -> None:
-        self.top = Frame()
-        #: The steps and delegations that have begun and are not yet saved, in any thread or task.
-        self.unsaved_steps: set[object] = set()
-        self.entered: list[Frame] = []
-
-    @property
-    def current(self) -> Frame:
-        found = _current.get()
-        return found[1] if found and found[0] is self else self.top
-
-    @property
-    def sending(self) -> Frame:
-        """The frame that output belongs to.
-
-        A thread that a step starts has no context of its own. Taken for the handler's, its
-        output would be lost when the step is skipped.
-        """
-        found = _current.get()
-        if found and found[0] is self:
-            return found[1]
-        return next(reversed(self.entered), self.top)
-
-    def inside(self, frame: Frame) -> "_Visit":
-        """Return a context manager that makes the frame the current one."""
-        return _Visit(self, frame)
-
-
-class _Visit:
-    def __init__(self, frames: Frames, frame: Frame) -> None:
-        self._frames = frames
-        self._frame = frame
-
-    def __enter__(self) -> None:
-        self._token = _current.set((self._frames, self._frame))
-        self._frames.entered.append(self._frame)
-
-    def __exit__(self, *_: object) -> None:
-        self._frames.entered.remove(self._frame)
-        _current.reset(self._token)
+def current_frame() -> Frame | None:
+    """Return the caller's frame, in any run. A thread that outlives its step goes to the next."""
+    branch = current_branch()
+    frame: Frame | None = branch.owner() if branch else None
+    while frame and frame.parent and frame.is_left and not frame.is_stopped:
+        frame = frame.parent
+    return frame

@@ -1,33 +1,22 @@
 """All that a handler shows its caller goes through here, on its way to the claim."""
 
 from collections.abc import Container, Iterable
-from typing import NamedTuple
 
 from ...protocol.fold import WITHDRAWN_ARTIFACTS
 from ...protocol.messages import Artifact, Message, TaskArtifactUpdateEvent
 from ..eventlog.claim import Claim
 from ..eventlog.entries import TextChunks
-from .frames import Frame, Frames
+from .frames import Frame
 from .replay import Replay, chunk_of, fingerprint
-
-
-class Sent(NamedTuple):
-    """What a finished step has sent. It is saved with the step, and stands when that is skipped."""
-
-    artifacts: list[str]
-    progress: list[str]
 
 
 class Output:
     """Names a turn's artifacts, and sends its artifacts and progress, each only once."""
 
-    def __init__(
-        self, claim: Claim, frames: Frames, replay: Replay, prefix: str, kept: Container[str]
-    ) -> None:
+    def __init__(self, claim: Claim, replay: Replay, prefix: str, kept: Container[str]) -> None:
         #: The artifacts that are half written.
         self.unfinished: set[str] = set()
         self._claim = claim
-        self._frames = frames
         self._replay = replay
         self._prefix = prefix
         self._kept = kept
@@ -49,6 +38,7 @@ class Output:
                 return new
 
     def send(self, frame: Frame, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
+        frame.check()
         artifact_id = artifact.artifact_id
         self.unfinished.add(artifact_id)
         if artifact_id in self._replay.echoes:
@@ -68,11 +58,12 @@ class Output:
         if frame.keeps_chunks or chunks.artifact_id in self._replay.echoes:
             self.send(frame, chunks.artifact(text), append=True, last_chunk=False)
         else:
+            frame.check()
             self.unfinished.add(chunks.artifact_id)
             self._claim.append_text(chunks, text)
 
-    def progress(self, message: Message) -> None:
-        frame = self._frames.sending
+    def progress(self, frame: Frame, message: Message) -> None:
+        frame.check()
         if frame.key or self._replay.progress:
             note = fingerprint(message)
             if frame.key:
@@ -105,11 +96,11 @@ class Output:
         for artifact_id, chunks in failed_try.artifacts.items():
             self._replay.expect_again(artifact_id, chunks)
 
-    def keep(self, sent: Sent) -> None:
+    def keep(self, artifact_ids: list[str], progress: list[str]) -> None:
         """Let the output of a step that is skipped stand."""
-        for artifact_id in sent.artifacts:
+        for artifact_id in artifact_ids:
             self._replay.echoes.pop(artifact_id, None)
-        for note in sent.progress:
+        for note in progress:
             self._replay.has_said(note)
 
     def _send_chunk(self, chunk: TaskArtifactUpdateEvent | None) -> None:

@@ -7,7 +7,9 @@ from dataclasses import replace
 from ...protocol.fold import growth, withdrawn_artifacts
 from ...protocol.messages import Artifact, Event, Message, Part, Role, Task, TaskArtifactUpdateEvent
 from ...protocol.states import AT_REST
+from ..eventlog.notes import Record
 from .attempt import Attempt
+from .format_2 import delegated_questions
 from .replay import fingerprint
 
 #: An artifact's number of parts, the length of the last one's text, and its fingerprint.
@@ -19,6 +21,7 @@ class Relay:
 
     def __init__(self, attempt: Attempt, name: str, before: Task | None) -> None:
         self._attempt = attempt
+        self._frame = attempt.journal.frame
         self._name = name
         #: What the last snapshot showed, or earlier turns have relayed.
         self._known = _by_id(before) if before else {}
@@ -49,7 +52,7 @@ class Relay:
             self._withdraw(list(map(self._own_id, withdrawn_artifacts(event))))
             note = event.status.message
             if note and note.role is Role.AGENT and event.status.state not in AT_REST:
-                self._attempt.output.progress(self._attempt.say(note.parts))
+                self._attempt.output.progress(self._frame, self._attempt.say(note.parts))
 
     def keep(self) -> None:
         """Not every agent marks an artifact's end."""
@@ -71,14 +74,24 @@ class Relay:
     def _send(self, artifact: Artifact, append: bool, last_chunk: bool) -> None:
         own_id = self._own_id(artifact.artifact_id)
         own = replace(artifact, artifact_id=own_id, parts=artifact.parts or [Part(text="")])
-        frame, append = self._attempt.frames.sending, append and own_id in self._relayed
-        self._attempt.output.send(frame, own, append=append, last_chunk=last_chunk)
+        append = append and own_id in self._relayed
+        self._attempt.output.send(self._frame, own, append=append, last_chunk=last_chunk)
         self._relayed[own_id] = None
 
     def _withdraw(self, own_ids: list[str]) -> None:
         for own_id in own_ids:
             self._relayed.pop(own_id, None)
         self._attempt.output.withdraw(own_ids)
+
+
+def open_questions(stored: dict[str, bytes], records: dict[str, Record]) -> list[tuple[str, str]]:
+    """Return the agent and the id of each task whose question has not been answered."""
+    answered = {record.name for record in records.values() if record.value}
+    asked = {key: record.detail["asks"] for key, record in records.items() if "asks" in record.detail}
+    known = {task_id for _, task_id in asked.values()}
+    older = [(agent, each["task"]) for agent, each in delegated_questions(stored).items()]
+    unanswered = [tuple(asks) for key, asks in asked.items() if key not in answered]
+    return unanswered + [each for each in older if each[1] not in known]
 
 
 def extent_of(artifact: Artifact) -> Extent:

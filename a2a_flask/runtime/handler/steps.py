@@ -2,23 +2,32 @@
 
 import inspect
 import logging
-from collections.abc import AsyncIterable, Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Final
+import sys
+import time
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, Final, NoReturn
+
+from msgspec import Raw
 
 from ... import tracing
 from ...protocol.content import checked
 from ...protocol.errors import A2AError
 from ...protocol.messages import Artifact, Part
-from ...store.records import now
-from ..bridge.calls import ablocking, blocking
+from .. import lifecycle
+from ..bridge.branches import current_branch, on_branch
+from ..bridge.calls import Pausing, ablocking, asee_through, on_loop, see_through
+from ..bridge.portal import suspend
 from ..eventlog import notes
+from . import values
 from .artifacts import ArtifactWriter
 from .attempt import Attempt
 from .awaiting import drain, resolve
-from .frames import Frame, MisuseError
-from .journal import Record, storable
-from .output import Sent
+from .chapter import Call
+from .frames import Frame, MisuseError, RunEnded
+from .identity import Inputs
+from .journal import HANDOVER
 
 logger = logging.getLogger("a2a_flask")
 
@@ -57,63 +66,169 @@ def is_public(error: BaseException) -> bool:
 class Step:
     """One call of ``turn.step``: its tries, and the record that they leave."""
 
+    kind = notes.STEP
+    call: Call
+
     def __init__(
-        self, attempt: Attempt, name: str, function: object, retries: int, retry_on: RetryOn
+        self,
+        attempt: Attempt,
+        name: str,
+        function: Callable[..., object],
+        args: Sequence[object] = (),
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: object = None,
     ) -> None:
         _check_arguments(name, function, retries, retry_on)
-        self._parent = attempt.frames.current
-        if not self._parent.key:
-            attempt.waits.refuse_if_waiting()
-        attempt.claim.check()
-        attempt.journal.use()
         self._attempt = attempt
+        self._journal = attempt.journal
         self._name = name
+        self._function = function
+        self._args = args
         self._retries = retries
         self._retry_on = retry_on
-        self._key = attempt.journal.key(self._parent, notes.STEP, name)
+        self._declared = lambda: values.return_type(function) if returns is None else returns
         self._tries: list[Frame] = []
         self._error: Exception | None = None
         self._value: object = None
-        self._streamed = False
-        self._record = attempt.journal.read(self._key)
-        if self._record:
-            attempt.output.keep(Sent(*self._record.get("sent", ([], []))))
 
-    def run(self, function: Callable[[], object]) -> Any:
-        if self._record is None:
-            with self._running():
-                while self._wants_a_try():
-                    if self._tries:
-                        self._attempt.claim.sleep(self._backoff())
-                    with self._try():
-                        self._value = self._call(function)
-                self._commit()
-        return self._result()
+    def run(self) -> Any:
+        if on_loop():
+            return suspend(self.arun(in_thread=True))
+        see_through(self._begin(is_aside=False))
+        try:
+            if self.call.record.ended:
+                see_through(self._replay())
+                return self._result()
+            try:
+                with self._running():
+                    while self._wants_a_try():
+                        if self._tries:
+                            self._attempt.claim.sleep(self._backoff())
+                        with self._try():
+                            self._value = self._call()
+                    self._save()
+                    self._attempt.claim.flush()
+                see_through(self._hand_back())
+            except _gevent_timeouts():
+                self._save_as_cut()
+                raise
+            return self._result()
+        finally:
+            self._leave()
 
-    async def arun(self, function: Callable[[], object]) -> Any:
+    async def arun(self, *, in_thread: bool = False) -> Any:
+        await asee_through(self._begin(is_aside=not on_loop()))
+        try:
+            if self.call.record.ended:
+                await asee_through(self._replay(is_async=True))
+            else:
+                await self._work_to_its_end(in_thread)
+            return self._result()
+        finally:
+            self._leave()
+
+    def _inputs(self) -> Inputs:
+        return self._attempt.variables.inputs(self._name, self._function, self._args)
+
+    def _lasting(self, inputs: Inputs) -> Inputs:
+        return self._attempt.variables.unchanged(inputs, self._function, self._args)
+
+    def _begin(self, is_aside: bool) -> Pausing[None]:
+        journal, attempt = self._journal, self._attempt
+        self.call = call = yield from journal.begin(
+            self.kind, self._name, self._inputs(), acts=True, is_aside=is_aside
+        )
+        if not call.record.ended and call.frame is journal.top and attempt.should_hand_over:
+            journal.finish(call)
+            journal.end_run(HANDOVER)
+            raise RunEnded
+
+    def _leave(self) -> None:
+        self._journal.finish(self.call)
+        self._journal.leave(self.call)
+        self._attempt.memory.forget(self.call.key)
+
+    def _replay(self, is_async: bool = False) -> Pausing[None]:
+        attempt, call, record = self._attempt, self.call, self.call.record
+        if record.sent:
+            attempt.output.keep(*record.sent)
+        yield from self._journal.hand_back(call)
+        if record.memory:
+            attempt.memory.apply(call.frame, record.memory)
+            call.frame.calls_depend_on_memory = True
+        if record.cut:
+            # The handler's own timeout must end it again, for the handler to take the same path.
+            call.frame.adopt(*record.sent or ([], []))
+            if is_async:
+                from ..bridge.cancels import hasten_timeout
+
+                hasten_timeout()
+            surely_over = time.monotonic() + record.cut / 1000 + 1
+            while time.monotonic() < surely_over:
+                yield 0.05, None
+                attempt.claim.check()
+                self._journal.check(call.frame)
+            raise TimeoutError(f"Step {self._name!r} ran out of time in an earlier run.")
+
+    def _hand_back(self) -> Pausing[None]:
+        journal = self._journal
+        journal.steps_done += 1
+        journal.finish(self.call)
+        if self._attempt.drain.after_each_step:
+            journal.end_run(HANDOVER)
+            raise RunEnded
+        yield from journal.hand_back(self.call)
+
+    async def _work_to_its_end(self, in_thread: bool) -> None:
+        """Once begun, a step is stopped only by a timeout or with its turn."""
         import asyncio
 
-        if self._record is None:
+        from ..bridge.cancels import Cause, Shielded
+
+        journal, claim, setbacks = self._journal, self._attempt.claim, self._journal.setbacks
+
+        def is_timeout(cause: Cause) -> bool:
+            has_other_reason = journal.ending is not None or journal.setbacks > setbacks
+            timed_out = cause is Cause.TIMEOUT or (cause is Cause.PASSED_ON and not has_other_reason)
+            return timed_out and not claim.stopped.is_set()
+
+        async def work() -> None:
             with self._running():
                 while self._wants_a_try():
                     if self._tries:
                         await asyncio.sleep(self._backoff())
                     with self._try():
-                        self._value = await self._awaited(function())
-                await ablocking(self._commit)
-        return self._result()
+                        if in_thread:
+                            self._value = await _in_thread(self._call)
+                        else:
+                            self._value = await self._awaited(self._function(*self._args))
+                self._save()
+                await ablocking(claim.flush)
+            await asee_through(self._hand_back())
 
-    def _call(self, function: Callable[[], object]) -> object:
-        result = blocking(function)
+        shielded = Shielded(work())
+        cancel = partial(asyncio.get_running_loop().call_soon_threadsafe, shielded.task.cancel)
+        try:
+            with claim.interrupting(cancel):
+                await shielded.finish(is_timeout)
+        except asyncio.CancelledError:
+            claim.check()
+            if shielded.was_cut:
+                self._save_as_cut()
+            raise
+
+    def _call(self) -> object:
+        result = self._function(*self._args)
         if inspect.isawaitable(result) or isinstance(result, AsyncIterable):
             return resolve(self._awaited(result), self._attempt.claim)
-        return blocking(lambda: self._stream(result)) if isinstance(result, Iterator) else result
+        return self._stream(result) if isinstance(result, Iterator) else result
 
     async def _awaited(self, result: Any) -> object:
         while inspect.isawaitable(result):
             result = await result
         if isinstance(result, Iterator):
-            return await ablocking(lambda: self._stream(result))
+            return await _in_thread(partial(self._stream, result))
         if not isinstance(result, AsyncIterable):
             return result
         send, texts = self._open_stream()
@@ -133,7 +248,7 @@ class Step:
     def _open_stream(self) -> tuple[Callable[[Any], None], list[str]]:
         """Return a function that sends an item as a chunk, and the list of the texts it sent."""
         writer, texts = ArtifactWriter(self._attempt, Artifact()), list[str]()
-        self._streamed = True
+        self.call.record.streamed = True
 
         def send(item: Any) -> None:
             if isinstance(item, Artifact):
@@ -148,17 +263,12 @@ class Step:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        self._began = now()
-        self._attempt.frames.unsaved_steps.add(self)
         attributes = {"a2a.task.id": self._attempt.task.id, "a2a.step.name": self._name}
-        try:
-            with tracing.span("a2a.step", "INTERNAL", {}, attributes):
-                yield
-                tracing.annotate({"a2a.step.tries": len(self._tries)})
-                if self._error:
-                    tracing.mark_failed(self._error)
-        finally:
-            self._attempt.frames.unsaved_steps.discard(self)
+        with tracing.span("a2a.step", "INTERNAL", {}, attributes):
+            yield
+            tracing.annotate({"a2a.step.tries": len(self._tries)})
+            if self._error:
+                tracing.mark_failed(self._error)
 
     def _wants_a_try(self) -> bool:
         if not self._tries:
@@ -181,35 +291,62 @@ class Step:
 
     @contextmanager
     def _try(self) -> Iterator[None]:
-        frame = Frame(self._key, self._name, keeps_chunks=len(self._tries) < self._retries)
+        attempt, call, record = self._attempt, self.call, self.call.record
+        frame = Frame(call.frame, call.key, self._name)
+        frame.call, frame.keeps_chunks = call, len(self._tries) < self._retries
         self._tries.append(frame)
-        self._error, self._streamed = None, False
+        self._error, record.streamed = None, False
+        if call.frame.uses_memory and not record.branch:
+            attempt.memory.use(frame)  # its function may hold the dict already
+        if record.memory:  # from a checkpoint of its own, as is what it has sent
+            attempt.memory.apply(frame, record.memory)
+        if record.sent:
+            attempt.output.keep(*record.sent)
+            frame.adopt(*record.sent)
+            frame.issued_ids.update(record.sent[0])
         try:
-            with self._attempt.frames.inside(frame):
+            # Steps that run at once must not share a database session, nor anything else in ``g``.
+            with attempt.app.app_context() if record.branch else nullcontext(), frame.entered():
                 yield
                 frame.close_artifacts()
-        except MisuseError:
-            raise
         except Exception as error:
             self._error = error
+        frame.check()
 
-    def _commit(self) -> None:
-        output, last = self._attempt.output, self._tries[-1]
-        record: Record = {"name": self._name, "began": self._began, "ended": now()}
-        if len(self._tries) > 1:
-            record["tries"] = len(self._tries)
-        output.settle([each for frame in self._tries for each in frame.artifacts])
-        if self._error is None:
-            record["value"] = storable(self._value, f"The result of step {self._name!r}")
-            if self._streamed:
-                record["streamed"] = True
-        else:
-            record["error"] = self._described(self._error)
-            output.withdraw([each for each in last.artifacts if each in output.unfinished])
-        if last.artifacts or last.progress:
-            record["sent"] = Sent(list(last.artifacts), last.progress)
-        self._attempt.journal.commit(self._key, record)
-        self._record = record
+    def _save(self) -> None:
+        record = self.call.record
+        try:
+            if self._error is None:
+                text, record.encoding = values.dump(self._value, self._declared)
+                record.value = Raw(text)
+            else:
+                record.error, record.setback = self._described(self._error), True
+            self._record_effects()
+        except (TypeError, ValueError) as error:
+            self._fail(f"Step {self._name!r} has run, but what it gave cannot be stored", error)
+
+    def _save_as_cut(self) -> None:
+        record = self.call.record
+        for frame in self._tries:
+            frame.is_stopped = True  # a thread of it may be running on
+        record.cut = round((time.monotonic() - self._attempt.claim.started) * 1000) + 1
+        record.setback = True
+        self._record_effects()
+        self.call.frame.adopt(*record.sent or ([], []))
+
+    def _record_effects(self) -> None:
+        attempt, record = self._attempt, self.call.record
+        record.tries, record.inputs = len(self._tries), self._lasting(record.inputs or {})
+        record.memory = attempt.memory.changes(self.call.key)
+        attempt.output.settle([each for frame in self._tries for each in list(frame.artifacts)])
+        for last in self._tries[-1:]:
+            if record.error or record.cut:
+                unfinished = attempt.output.unfinished
+                attempt.output.withdraw([each for each in list(last.artifacts) if each in unfinished])
+            if last.artifacts or last.progress:
+                record.sent = list(last.artifacts), last.progress
+        self._journal.end(self.call)
+        self._journal.save(lifecycle.STEP)
 
     def _described(self, error: Exception) -> dict[str, Any]:
         kind, text, public = type(error).__name__, str(error), is_public(error)
@@ -225,25 +362,42 @@ class Step:
         }
 
     def _result(self) -> Any:
-        record = self._record or {}
-        self._parent.adopt(*record.get("sent", ([], [])))
-        if error := record.get("error"):
+        record = self.call.record
+        self.call.frame.adopt(*record.sent or ([], []))
+        if error := record.error:
             failed = StepFailedPublicly if error["public"] else StepFailed
             raise failed(self._name, error["error_type"], error["message"]) from self._error
-        if record.get("streamed"):
-            self._attempt.streamed.add(record["value"])
-        return record["value"]
+        try:
+            value = values.load(bytes(record.value), record.encoding, self._declared)
+        except (TypeError, ValueError) as error:
+            self._fail(f"The stored result of step {self._name!r} cannot be read", error)
+        if record.streamed:
+            self._attempt.streamed.add(value)
+        return value
+
+    def _fail(self, what: str, cause: Exception) -> NoReturn:
+        self._journal.fail(MisuseError(f"{what}. {cause}"))
+
+
+async def _in_thread(work: Callable[[], object]) -> object:
+    """The thread goes on with the caller's branch, since the caller only waits for it."""
+    return await ablocking(partial(on_branch, current_branch(), work))
+
+
+def _gevent_timeouts() -> tuple[type[BaseException], ...]:
+    gevent = sys.modules.get("gevent")
+    return (gevent.Timeout,) if gevent else ()
 
 
 def _check_arguments(name: object, function: object, retries: object, retry_on: object) -> None:
     if not isinstance(name, str) or not name:
-        raise TypeError('A step needs a name first, as in turn.step("pay", lambda: pay(order)).')
+        raise TypeError('A step needs a name first, as in turn.step("pay", pay, order).')
     if not callable(function):
         if inspect.iscoroutine(function):
             function.close()
         raise TypeError(
             f"Step {name!r} was given a {type(function).__name__}, not a function. Do not call "
-            "it yourself: write lambda: before the call."
+            "it yourself: give the function and then its arguments, or write lambda: before it."
         )
     if type(retries) is not int or retries < 0:
         raise ValueError("retries must be a whole number, zero or more.")

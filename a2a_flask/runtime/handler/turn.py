@@ -1,11 +1,10 @@
 """The handler's view of its task."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, overload
+from typing import Any, TypeVar, TypeVarTuple, overload
 
 from marshmallow import Schema
 
@@ -21,12 +20,14 @@ from .artifacts import ArtifactWriter
 from .attempt import Attempt
 from .conversation import exchanges
 from .files import Source
+from .frames import current_frame
 from .incoming import Incoming, T
 from .outcomes import AuthRequired
 from .steps import RetryOn, Step
 from .waits import Duration
 
-logger = logging.getLogger("a2a_flask")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
 
 
 class Turn(Incoming):
@@ -34,7 +35,7 @@ class Turn(Incoming):
 
     def __init__(self, attempt: Attempt) -> None:
         row = attempt.claim.row
-        message = _message_of(attempt, attempt.began)
+        message = attempt.message_of(attempt.began)
         super().__init__(attempt.conversations, row.scope, message, attempt.envelope)
         #: 1, or more when the turn is run again after its process died. A finished step, or a
         #: wait, starts the count again.
@@ -45,17 +46,30 @@ class Turn(Incoming):
     @property
     def memory(self) -> dict[str, Any]:
         """A JSON dict private to the task, saved at a pause and at each ``checkpoint()``."""
-        return self._attempt.saved.memory
+        return self._attempt.memory.use(self._attempt.journal.frame)
 
     @memory.setter
     def memory(self, memory: dict[str, Any]) -> None:
-        self._attempt.saved.memory = memory
+        self._attempt.memory.use(self._attempt.journal.frame)
+        self._attempt.memory.content = memory
 
     @cached_property
     def task(self) -> Task:
-        """The task as it was when the turn began."""
+        """The task as it was when the turn began. In a retry, its id is the first task's."""
         before = self._attempt.whole_task
-        return clone(fold(before, map(event_in, self._attempt.start)) or before)
+        task = fold(before, map(event_in, self._attempt.start)) or before
+        return clone(replace(task, id=self._attempt.work_id))
+
+    @property
+    def step_key(self) -> str:
+        """Inside a step, an idempotency key for it.
+
+        It is the same in every try, run and retry of that step, and different for every other.
+        """
+        frame = self._attempt.journal.frame
+        if frame.call is None:
+            raise RuntimeError("turn.step_key is for use inside a step's function.")
+        return self._attempt.step_key(frame.call)
 
     @property
     def canceled(self) -> bool:
@@ -68,7 +82,7 @@ class Turn(Incoming):
 
     def progress(self, content: Content | Message) -> None:
         """Tell listeners how the work is going. The note is not kept in the history."""
-        self._attempt.output.progress(self._attempt.say(content))
+        self._attempt.output.progress(self._attempt.journal.frame, self._attempt.say(content))
 
     def artifact(
         self,
@@ -116,35 +130,150 @@ class Turn(Incoming):
         """Commit ``memory`` and the artifacts finished so far. A retry starts from there."""
         self._attempt.checkpoint()
 
+    @overload
     def step(
         self,
         name: str,
-        function: Callable[[], object],
-        *,
+        function: Callable[[*Args], Iterator[Any] | AsyncIterator[Any]],
+        *args: *Args,
         retries: int = 0,
         retry_on: RetryOn = Exception,
+        returns: None = None,
+    ) -> str: ...
+
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Args], Awaitable[R]],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: None = None,
+    ) -> R: ...
+
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Args], R],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: None = None,
+    ) -> R: ...
+
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Args], object],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: type[R],
+    ) -> R: ...
+
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Args], object],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: object,
+    ) -> Any: ...
+
+    def step(
+        self,
+        name: str,
+        function: Callable[..., object],
+        *args: Any,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: object = None,
     ) -> Any:
-        """Call a function, commit its JSON result and return that. A later run only returns it.
+        """Call ``function(*args)``, commit its result and return that. A later run only returns it.
 
         If the function returns an iterator, the items stream to the caller, and the result is
         their text. If it raises, and has no retries left, this raises ``StepFailed``.
 
-        :param name: What the result is saved under. A name that comes again is numbered.
+        :param name: What the result is saved under. Calls of one name are told apart by their
+            arguments, and by the plain values that a lambda or a partial holds.
         :param retries: How often to call it again, after pauses that grow from 0.2 to 30 seconds.
         :param retry_on: The exceptions that are worth a retry.
+        :param returns: The result's type, if that has dataclasses or pydantic models in it and the
+            function's return annotation does not say so.
         """
-        return Step(self._attempt, name, function, retries, retry_on).run(function)
+        return Step(self._attempt, name, function, args, retries, retry_on, returns).run()
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[[*Args], Iterator[Any] | AsyncIterator[Any]],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: None = None,
+    ) -> str: ...
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[[*Args], Awaitable[R]],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: None = None,
+    ) -> R: ...
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[[*Args], R],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: None = None,
+    ) -> R: ...
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[[*Args], object],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: type[R],
+    ) -> R: ...
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[[*Args], object],
+        *args: *Args,
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        returns: object,
+    ) -> Any: ...
 
     async def astep(
         self,
         name: str,
-        function: Callable[[], object],
-        *,
+        function: Callable[..., object],
+        *args: Any,
         retries: int = 0,
         retry_on: RetryOn = Exception,
+        returns: object = None,
     ) -> Any:
         """The same as ``step``, for a function that returns an awaitable or an async iterator."""
-        return await Step(self._attempt, name, function, retries, retry_on).arun(function)
+        return await Step(self._attempt, name, function, args, retries, retry_on, returns).arun()
 
     @overload
     def ask(
@@ -161,10 +290,20 @@ class Turn(Incoming):
         self,
         question: Content | Message,
         *,
-        schema: type[Any] | Schema,
+        schema: type[Schema] | Schema,
         timeout: Duration | None = None,
         name: str | None = None,
     ) -> Any: ...
+
+    @overload
+    def ask(
+        self,
+        question: Content | Message,
+        *,
+        schema: type[R],
+        timeout: Duration | None = None,
+        name: str | None = None,
+    ) -> R: ...
 
     def ask(
         self,
@@ -177,26 +316,17 @@ class Turn(Incoming):
         """Pause as INPUT_REQUIRED, and return the caller's reply.
 
         Like every wait, this ends the run. When the wait is over, any process runs the handler
-        again from the top, and finished steps and waits return at once.
+        again from the top, and finished steps and waits return at once. A question that reads
+        differently by then is a new question, and is asked.
 
         :param schema: A marshmallow schema or a pydantic model. The question is then repeated,
             with the errors, until a reply's data fits, and the loaded value is returned.
         :param timeout: Seconds or a ``timedelta``, after which this raises ``TimeoutError``.
-        :param name: What the reply is saved under. By default, questions are numbered in order.
+        :param name: Keeps it apart from other questions that read the same.
         """
-        attempt, waits = self._attempt, self._attempt.waits
-        # Only the latest reply is new to the handler. The others were compared in earlier runs.
-        unchecked = {attempt.claim.row.turn}
-
-        def reply_of(turn: int) -> Message:
-            if turn in unchecked:
-                unchecked.clear()
-                _warn_if_changed(attempt, question)
-            return _message_of(attempt, turn)
-
         if schema is None:
-            return reply_of(waits.ask(question, timeout, name))
-        return waits.ask_form(question, shape_of(schema), timeout, name, reply_of)
+            return self._attempt.waits.ask(question, timeout, name)
+        return self._attempt.waits.ask_form(question, shape_of(schema), timeout, name)
 
     def wait_for(
         self,
@@ -215,7 +345,7 @@ class Turn(Incoming):
     def wait_until(self, when: datetime | Duration, *, name: str | None = None) -> None:
         """Wait until an aware ``datetime``, or for a ``timedelta`` from when this is first reached.
 
-        :param name: What the timer is saved under. By default, timers are numbered in order.
+        :param name: Keeps it apart from the handler's other timers.
         """
         self._attempt.waits.until(when, name)
 
@@ -238,25 +368,14 @@ class Turn(Incoming):
         return time_of(row.id) <= as_datetime(self._attempt.journal.workflow.since)
 
 
-def _warn_if_changed(attempt: Attempt, question: Content | Message) -> None:
-    """An approval may be taken for something else. It is no error: a deploy may reword it."""
-    history = reversed(attempt.task.history)
-    shown = next((message for message in history if message.role is Role.AGENT), None)
-    parts = attempt.say(question).parts
-    if shown and shown.parts[: len(parts)] != parts:  # a form adds parts of its own
-        logger.warning(
-            "Task %s: turn.ask now has another question than its caller answered, and gets that "
-            "answer all the same. The handler runs again after a question, so put whatever "
-            "decides the question, such as a call to a model, in a step.",
-            attempt.task.id,
-            extra={"task_id": attempt.task.id},
-        )
+def current_turn() -> Turn:
+    """Return the ``Turn`` of the running handler, for a tool or a step's function.
 
-
-def _message_of(attempt: Attempt, turn: int) -> Message:
-    """Return the caller's message that began a turn."""
-    turns_ago = attempt.claim.row.turn - turn
-    asked = [message for message in attempt.task.history if message.role is Role.USER]
-    if turns_ago >= len(asked):
-        asked = [message for message in attempt.whole_task.history if message.role is Role.USER]
-    return clone(asked[-1 - turns_ago])
+    It works in the threads and tasks that the handler starts too. Outside a handler it raises
+    ``RuntimeError``.
+    """
+    frame = current_frame()
+    turn: Turn | None = list(frame.lineage)[-1].turn if frame else None
+    if turn is None:
+        raise RuntimeError("current_turn() was called outside a handler.")
+    return turn

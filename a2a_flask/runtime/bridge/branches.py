@@ -1,0 +1,140 @@
+"""Following a handler's work into the threads, greenlets and asyncio tasks that it starts.
+
+Python tells none of them who started it, and a pool's threads work for anyone. So each way to
+start one is wrapped, from the first turn on, to hand it a ``Branch``. Outside a turn the wrappers
+change nothing.
+"""
+
+import sys
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+from greenlet import getcurrent
+
+from ...concurrency import under_gevent
+
+T = TypeVar("T")
+
+_current: ContextVar["Branch | None"] = ContextVar("a2a_branch", default=None)
+current_branch = _current.get
+
+
+class Branch:
+    """One line of work: a handler's or a step's own, or one that was started from that."""
+
+    def __init__(self, owner: "weakref.ref[Any]", path: str = "") -> None:
+        #: The handler or step. A thread may outlive that, and must not keep it in memory.
+        self.owner = owner
+        #: How it came from the owner's own line. It is the same in every run.
+        self.path = path
+        self.forked = self.idle_since = time.monotonic()
+        self._runner = id(getcurrent())
+        self._forks: Counter[str] = Counter()
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether the caller may be running beside its owner's own line."""
+        return bool(self.path) or self._runner != id(getcurrent())
+
+    def fork(self, work: object) -> "Branch":
+        # Counted by name, so that a library's own threads do not shift the handler's.
+        name = getattr(work, "__name__", "")
+        self._forks[name] += 1
+        return Branch(self.owner, f"{self.path}/{name}{self._forks[name]}")
+
+
+@contextmanager
+def following(branch: Branch | None) -> Iterator[None]:
+    """Make the present thread, greenlet or task the one that does a branch's work."""
+    token = _current.set(branch)
+    if branch:
+        before, branch._runner = branch._runner, id(getcurrent())
+        branch.idle_since = time.monotonic()
+    try:
+        yield
+    finally:
+        if branch:
+            branch._runner = before
+        _current.reset(token)
+
+
+def on_branch(branch: Branch | None, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    with following(branch):
+        return work(*args, **kwargs)
+
+
+def follow_branches() -> None:
+    """Wrap each way to start work that this process has imported so far."""
+    _follow_threads()
+    if under_gevent():
+        _follow_greenlets()
+    # The last name that the import defines: another thread may be in the middle of it.
+    if hasattr(sys.modules.get("asyncio"), "SelectorEventLoop"):
+        _follow_tasks()
+
+
+def _fork(work: object) -> Branch | None:
+    branch = _current.get()
+    return branch.fork(work) if branch else None
+
+
+@cache
+def _follow_threads() -> None:
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    @wraps(start)
+    def start_on_branch(thread: Any) -> None:
+        if branch := _fork(getattr(thread, "_target", None) or type(thread)):
+            run = thread.run
+
+            def run_on_branch() -> None:
+                del thread.run
+                on_branch(branch, run)
+
+            thread.run = run_on_branch
+        start(thread)
+
+    @wraps(submit)
+    def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if branch := _fork(work):
+            # The thread that this may start belongs to the pool, and so to no branch.
+            return on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
+        return submit(pool, work, *args, **kwargs)
+
+    threading.Thread.start = start_on_branch  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_on_branch  # type: ignore[method-assign, assignment]
+
+
+@cache
+def _follow_greenlets() -> None:
+    def on_spawn(greenlet: Any) -> None:
+        if branch := _fork(getattr(greenlet, "_run", None)):
+            given = greenlet.gr_context
+            greenlet.gr_context = Context() if given is None else given.copy()
+            greenlet.gr_context.run(_current.set, branch)
+
+    sys.modules["gevent"].Greenlet.add_spawn_callback(on_spawn)
+
+
+@cache
+def _follow_tasks() -> None:
+    loops = sys.modules["asyncio"].BaseEventLoop
+    create_task = loops.create_task
+
+    @wraps(create_task)
+    def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
+        token = _current.set(_fork(coro))
+        try:
+            return create_task(loop, coro, **options)
+        finally:
+            _current.reset(token)
+
+    loops.create_task = create_task_on_branch

@@ -1,0 +1,280 @@
+"""Telling calls of one name apart, by what they are given.
+
+A call's inputs are digests, by the name of each argument or variable. A **firm** one must be the
+same in every run: an argument, or a plain value that the handler has put in a closure or a partial.
+A **hint** only helps to choose: anything mutable, or from outside the handler.
+"""
+
+import dataclasses
+import hashlib
+import inspect
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from itertools import chain, islice
+from pathlib import PurePath
+from typing import Any, Final, NamedTuple
+from uuid import UUID
+
+from ..eventlog.notes import Record, Secrets
+from .incoming import Incoming
+
+Inputs = dict[str, str]
+
+#: Begins the name of a hint.
+HINT: Final = "~"
+
+_PLAIN: Final = (
+    *(str, int, float, type(None), bytes, Decimal, UUID),
+    *(date, time, timedelta, Enum, PurePath, range),
+)
+#: How much of a large container makes a hint: so many members, at so many levels.
+_HINT_MEMBERS: Final = 20
+_HINT_LEVELS: Final = 2
+_FIRM_LEVELS: Final = 32
+_MOST_CANDIDATES: Final = 64
+
+
+def digest_of(value: object) -> str:
+    """Return a digest of all of a value. Of an object that holds no data, only its class counts."""
+    return _digest(_describe(value, _FIRM_LEVELS, None, {}))
+
+
+class Variables:
+    """Finds the inputs of one run's steps."""
+
+    def __init__(self, handler: object, secrets: Secrets) -> None:
+        self._secrets = secrets
+        #: The ids of the variables and functions that were there before the handler was called.
+        self._outside: set[int] = set()
+        self._note_outside(handler)
+        #: By a step's name and a hint's, the object that it last was, and its digest then.
+        self._last: dict[tuple[str, str], tuple[object, str]] = {}
+
+    def inputs(self, step: str, function: object, args: Sequence[object]) -> Inputs:
+        """Return a call's inputs. One object that has changed between calls tells none apart."""
+        values = self._of_call(function, args)
+        inputs = self._digests(values)
+        for name in [name for name in inputs.keys() & values.keys() if name[0] == HINT]:
+            before, digest = self._last.get((step, name), (None, inputs[name]))
+            self._last[step, name] = values[name], inputs[name]
+            if before is values[name] and digest != inputs[name]:
+                del inputs[name]
+        return inputs
+
+    def unchanged(self, inputs: Inputs, function: object, args: Sequence[object]) -> Inputs:
+        """Leave out what changed while the step ran: a run that skips it will not see that."""
+        now = self._digests(self._of_call(function, args))
+        return {name: digest for name, digest in inputs.items() if now.get(name) == digest}
+
+    def _of_call(self, function: object, args: Sequence[object]) -> dict[str, object]:
+        """Return the values that a call depends on, by the names that its inputs have."""
+        found: dict[str, object] = {"the number of arguments": len(args)} if args else {}
+        for place, value in enumerate(args, 1):
+            found[f"argument {place}"] = value
+            if _members(value) is None and not isinstance(value, _PLAIN):
+                found[f"{HINT}argument {place}"] = value
+        found.update(self._held_by(function, "", is_own=True))
+        return {name: value for name, value in found.items() if not isinstance(value, Incoming)}
+
+    def _digests(self, values: Mapping[str, object]) -> Inputs:
+        inputs = {}
+        for name, value in values.items():
+            limits = (_HINT_LEVELS, _HINT_MEMBERS) if name[0] == HINT else (_FIRM_LEVELS, None)
+            text = _describe(value, *limits, {})
+            # A later run has another secret, or none.
+            masked = self._secrets.masked(text)
+            inputs[name if masked == text else HINT + name.lstrip(HINT)] = _digest(masked)
+        return inputs
+
+    def _held_by(self, function: Any, prefix: str, is_own: bool) -> Iterator[tuple[str, object]]:
+        is_own = is_own and id(function) not in self._outside
+        held: list[tuple[str, object, bool]] = []
+        if isinstance(function, partial):
+            given = chain(enumerate(function.args, 1), function.keywords.items())
+            held = [(f"partial's {name}", value, is_own) for name, value in given]
+            yield from self._held_by(function.func, prefix, is_own)
+        elif inspect.isfunction(function):
+            code = function.__code__
+            is_own = is_own and "<locals>" in code.co_qualname and "__wrapped__" not in vars(function)
+            names = reversed(code.co_varnames[: code.co_argcount])
+            defaults = zip(names, reversed(function.__defaults__ or ()), strict=False)
+            held = [(*each, is_own) for each in chain(defaults, (function.__kwdefaults__ or {}).items())]
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                with suppress(ValueError):  # not assigned yet
+                    held.append((name, cell.cell_contents, is_own and id(cell) not in self._outside))
+            constants = [each for each in code.co_consts if isinstance(each, _PLAIN)]
+            yield f"{HINT}{prefix}its code", (code.co_name, code.co_names, constants)
+        else:
+            owner = getattr(function, "__self__", function)
+            yield f"{HINT}{prefix}its code", getattr(function, "__name__", "")
+            if not inspect.ismodule(owner):
+                yield f"{HINT}{prefix}self", owner
+        for name, value, is_firm in held:
+            if not prefix and (inspect.isroutine(value) or isinstance(value, partial)):
+                yield from self._held_by(value, f"{name}: ", is_own=False)
+            else:
+                yield ("" if is_firm and _is_fixed(value) else HINT) + prefix + name, value
+
+    def _note_outside(self, function: Any) -> None:
+        if callable(function) and id(function) not in self._outside:
+            self._outside.add(id(function))
+            for cell in getattr(function, "__closure__", None) or ():
+                self._outside.add(id(cell))
+                with suppress(ValueError):
+                    self._note_outside(cell.cell_contents)
+
+
+class Fit(NamedTuple):
+    """How well a record fits a call. The least is the best."""
+
+    differing_hints: int
+    unshared_inputs: int
+    other_branch: bool
+    slot: int
+
+
+class Unclaimed:
+    """The records of one name in one frame that no call of this run has taken yet."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        self.kind = kind
+        self.name = name
+        #: How many records the name has, claimed or not. They are in the slots from 1 to this.
+        self.slots = 0
+        #: Whether a call has waited in vain for a better owner of a record.
+        self.is_impatient = False
+        self.records: OrderedDict[int, Record] = OrderedDict()
+        self._by_input: defaultdict[tuple[str, str], OrderedDict[int, None]] = defaultdict(
+            OrderedDict
+        )
+        #: By an input's name, the digests that it has, and in how many of all the records.
+        self._digests: defaultdict[str, set[str]] = defaultdict(set)
+        self._counts: defaultdict[str, int] = defaultdict(int)
+        self._total = 0
+
+    def new_slot(self) -> int:
+        self.slots += 1
+        return self.slots
+
+    def has_given(self, slot: int) -> bool:
+        return slot not in self.records
+
+    def add(self, record: Record) -> None:
+        slot = self.new_slot()
+        if record.void:
+            return
+        self.records[slot] = record
+        self._total += 1
+        self._by_input["", record.branch][slot] = None
+        for name, digest in (record.inputs or {}).items():
+            self._by_input[name, digest][slot] = None
+            self._digests[name].add(digest)
+            self._counts[name] += 1
+
+    def take(self, slot: int) -> Record:
+        record = self.records.pop(slot)
+        for each in [("", record.branch), *(record.inputs or {}).items()]:
+            del self._by_input[each][slot]
+        return record
+
+    def fits(self, inputs: Inputs, branch: str) -> list[Fit]:
+        """Return the records that may be this call's, the best first."""
+        if not self.records:
+            return []
+        telling = [each for each in inputs.items() if self._tells_apart(each[0])]
+        alike = sorted(filter(None, map(self._by_input.get, [*telling, ("", branch)])), key=len)
+        candidates = (islice(slots, _MOST_CANDIDATES) for slots in (*alike, self.records))
+        found = set()
+        for slot in chain(islice(self.records, 1), *candidates):
+            if fit := self._fit(slot, inputs, branch):
+                found.add(fit)
+                if not any(fit[:-1]):
+                    break
+        return sorted(found)
+
+    def is_sure(self, fit: Fit, inputs: Inputs) -> bool:
+        """Whether no call in another branch could fit the record better."""
+        if fit.differing_hints or not fit.other_branch:
+            return not fit.differing_hints
+        telling = (each for each in inputs.items() if len(self._digests[each[0]]) > 1)
+        return any(self._by_input.get(each) == {fit.slot: None} for each in telling)
+
+    def difference(self, inputs: Inputs) -> str:
+        """Return the name of an input in which a call differs from the first record."""
+        first = next(iter(self.records.values()), Record()).inputs or {}
+        differing = [name for name in inputs if first.get(name, inputs[name]) != inputs[name]]
+        return min(differing, key=lambda name: name[0] == HINT, default="its branch").lstrip(HINT)
+
+    def _tells_apart(self, name: str) -> bool:
+        if name[0] == HINT and self._counts[name] < self._total:
+            return False
+        return len(self._digests[name]) > 1 or self._total == 1
+
+    def _fit(self, slot: int, inputs: Inputs, branch: str) -> Fit | None:
+        record = self.records[slot]
+        if record.inputs is None:  # of format 2, which went by order alone
+            return Fit(0, 0, False, slot)
+        hints = unshared = 0
+        for name, digest in inputs.items():
+            stored = record.inputs.get(name)
+            if name[0] == HINT:
+                hints += stored != digest and self._tells_apart(name)
+            elif stored is None:
+                unshared += 1
+            elif stored != digest:
+                return None
+        return Fit(hints, unshared, record.branch != branch, slot)
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def _members(value: Any) -> Iterable[Any] | None:
+    """Return what a container, a dataclass or a pydantic model holds. None for any other value."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    if isinstance(value, dict):
+        return value.items()
+    if dataclasses.is_dataclass(type(value)):
+        fields = dataclasses.fields(value)
+        return [(each.name, getattr(value, each.name, None)) for each in fields if each.compare]
+    return vars(value).items() if hasattr(type(value), "__pydantic_fields__") else None
+
+
+def _is_fixed(value: Any) -> bool:
+    frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
+    if frozen or isinstance(value, tuple | frozenset):
+        return all(map(_is_fixed, _members(value) or ()))
+    return isinstance(value, _PLAIN)
+
+
+def _describe(value: Any, levels: int, most: int | None, seen: dict[int, object]) -> str:
+    """Return a text that is the same for equal values, in any process.
+
+    :param most: How many members of each container count, for a hint.
+    """
+    if isinstance(value, str):
+        return f"{len(value)}:{value[: most and 100 * most]}"
+    if isinstance(value, bytes):
+        return hashlib.blake2b(value[: most and 100 * most]).hexdigest()
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    members = _members(value)
+    if members is None and most:
+        attributes = list(getattr(value, "__dict__", {}).items())
+        members = [each for each in attributes if isinstance(each[1], _PLAIN)]
+    if members is None or levels < 0 or id(value) in seen:
+        return type(value).__name__
+    seen[id(value)] = value
+    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str)
+    below = levels if is_pair else levels - 1
+    taken = list(islice(members, None if isinstance(value, set | frozenset) else most))
+    texts = [_describe(each, below, most, seen) for each in taken]
+    del seen[id(value)]
+    return f"[{','.join(texts if isinstance(value, list | tuple) else sorted(texts))}]"
