@@ -140,7 +140,9 @@ class _Exchange(Step):
         # An agent's address may change while the task waits, and metadata may hold a credential.
         return {
             "content": digest_of(self._parts),
-            f"{HINT}metadata": digest_of(self._attempt.envelope.secrets.masked(repr(self._request.metadata))),
+            f"{HINT}metadata": digest_of(
+                self._attempt.envelope.secrets.masked(repr(self._request.metadata))
+            ),
             f"{HINT}agents": digest_of(set(self._request.agents)),
         }
 
@@ -242,7 +244,11 @@ def _own_request(turn: Turn) -> list[Part]:
 
 def _result_of(task: Task, client: Client) -> _Result:
     shown = task.status.message
-    said = [forms.relayed_form(part, task.id, client.card.name) for part in shown.parts] if shown else []
+    said = (
+        [forms.relayed_form(part, task.id, client.card.name) for part in shown.parts]
+        if shown
+        else []
+    )
     if task.state is TaskState.CANCELED and not said:
         said = as_parts("The agent that had the work canceled it.")
     result: _Result = {"state": task.state.name, "said": list(map(dump, said))}

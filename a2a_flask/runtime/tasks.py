@@ -93,7 +93,9 @@ class Tasks:
         note = _wake_note(name, value, key)
         workflow = notes.read(Workflow, self._store.note(row.id, notes.WORKFLOW))
         number = workflow.events.get(name, 1)
-        is_late = notes.event(name, number) == workflow.awaits and workflow.until <= self._clock.now()
+        is_late = (
+            notes.event(name, number) == workflow.awaits and workflow.until <= self._clock.now()
+        )
         if key is None:
             ended = notes.event(name, number)
             if is_late or not self._store.settle(row, ended, note):

@@ -129,15 +129,17 @@ def test_a_question_does_not_stop_other_work_that_has_the_same_standby(run, inne
         delegate(turn, [second, standby], "hotel")
         return outcome
 
-    task = run(plan).send("ask")
-    assert (task.state, task.artifacts[0].text) == (TaskState.INPUT_REQUIRED, "hotel")
+    client = run(plan)
+    task = client.send("Friday", task=client.send("ask"))
+    assert (task.state, task.text) == (TaskState.COMPLETED, "answered Friday\nhotel")
 
 
 def test_two_tenants_at_one_address_each_get_their_own_answer(run, make_app):
     app = make_app()
     one, two = connect(app, tenant="one"), connect(app, tenant="two & more")
     client = run(lambda turn: [delegate(turn, one), delegate(turn, two)][0])
-    assert client.send("Friday", task=client.send("ask")).text == "answered Friday\nanswered Friday"
+    task = client.send("Monday", task=client.send("Friday", task=client.send("ask")))
+    assert task.text == "answered Friday\nanswered Monday"
 
 
 @pytest.mark.parametrize(("keep", "remembered"), [(True, "2"), (False, "0")])
@@ -204,23 +206,6 @@ def test_an_odd_agents_answer_becomes_ours(run, serve, events):
     assert "CancelTask" not in peer.methods
 
 
-def create_answering_app():
-    app = Flask(__name__)
-    app.config.from_prefixed_env()
-    agent, inner = Agent("Outer", "Answers for its caller."), Client(app.config["INNER"])
-
-    @agent.handler(retries=1)
-    def book(turn):
-        outcome = delegate(turn, inner)
-        if isinstance(outcome, InputRequired):
-            turn.checkpoint()
-            outcome = delegate(turn, inner, "Friday")
-        return outcome
-
-    app.register_blueprint(agent.blueprint)
-    return app
-
-
 def test_a_retried_turn_rejoins_a_task_that_its_answer_set_going(gunicorn, make_app, serve, stack):
     agent, answered, go_on = Agent("Inner", "Asks."), threading.Event(), threading.Event()
     stack.callback(go_on.set)
@@ -241,10 +226,9 @@ def test_a_retried_turn_rejoins_a_task_that_its_answer_set_going(gunicorn, make_
         if request.method == "POST" and request.json["method"] in ("SubscribeToTask", "GetTask"):
             threading.Timer(0.3, go_on.set).start()
 
-    factory = f"{__name__}:create_answering_app()"
-    server = gunicorn(app=factory, INNER=serve(app), A2A_LEASE_SECONDS=2)
+    server = gunicorn(app=f"{__name__}:create_app()", INNER=serve(app), A2A_LEASE_SECONDS=2)
     with Client(server.url) as client:
-        task = client.send("Oslo", wait=False)
+        task = client.send("Friday", task=client.send("Oslo"), wait=False)
         assert answered.wait(60)
         os.kill(server.children()[0], signal.SIGKILL)
         done = client.wait(task, 60)

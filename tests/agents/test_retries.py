@@ -6,7 +6,7 @@ import threading
 import pytest
 from flask import abort
 
-from a2a_flask import Agent, Artifact, InputRequired, Part, TaskState, delegate
+from a2a_flask import Agent, Artifact, InputRequired, Part, delegate
 from a2a_flask.testing import connect, shutdown
 from tests.support.scripted import scripted_agent
 
@@ -99,19 +99,15 @@ def test_a_delegation_after_the_checkpoint_is_not_taken_for_an_equal_one_before(
 
 
 @pytest.mark.parametrize("content", [None, "ask"])
-def test_a_request_is_not_sent_again_as_the_answer_to_its_own_question(deploys, other, content):
+def test_an_answer_is_not_sent_again_by_a_later_run(deploys, other, content):
     client = other(scripted_agent("asker"))
 
     def pass_on(turn):
-        outcome = delegate(turn, client, content if turn.text == "ask" else None)
-        turn.checkpoint()
-        if turn.text == "ask":
-            deploys.cut(turn)
+        outcome = delegate(turn, client, content)
+        deploys.cut(turn)
         return outcome
 
-    task = deploys.run(pass_on, "ask")
-    assert (task.state, task.text) == (TaskState.INPUT_REQUIRED, "Which day?")
-    assert connect(deploys.app).send("Friday", task=task).text == "answered Friday"
+    assert deploys.run(pass_on, "ask", "Friday").text == "answered Friday"
     assert [len(each.history) for each in client.list_tasks()] == [3]
 
 

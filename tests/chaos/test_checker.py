@@ -7,7 +7,7 @@ import pytest
 
 from a2a_flask import Client, TaskState
 from a2a_flask.protocol.fold import fold
-from a2a_flask.runtime.handler.journal import Journal
+from a2a_flask.runtime.eventlog import notes
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
 from a2a_flask.store.sql.store import SqlStore
@@ -57,8 +57,11 @@ def test_a_frozen_worker_undoes_a_cancel_only_without_conditional_writes(
 
 
 def forget_steps(monkeypatch):
-    read = Journal.read
-    monkeypatch.setattr(Journal, "read", lambda j, key: None if "step" in key else read(j, key))
+    def without_steps(stored):
+        return {key: each for key, each in read(stored).items() if not key.startswith("step")}
+
+    read = notes.records
+    monkeypatch.setattr(notes, "records", without_steps)
 
 
 def take_every_wake(monkeypatch):

@@ -112,26 +112,12 @@ def test_a_file_is_passed_on_as_its_link(rig, tmp_path):
     assert back.client.download(artifact.parts[0], tmp_path).read_bytes() == b"figures"
 
 
-@pytest.mark.parametrize("ending", ["timeout", "cancel"])
-def test_a_question_that_can_get_no_answer_any_more_is_canceled(rig, ending):
-    back, thinking = rig(lambda turn: InputRequired("Which day?")), threading.Event()
-
-    def handler(turn):
-        question = delegate(turn, back.client).message
-        if ending == "cancel":
-            thinking.set()
-            turn.sleep(60)
-        try:
-            turn.ask(question, timeout=60)
-        except TimeoutError:
-            return Rejected()
-
-    front = rig(handler)
-    task = front.client.send("book", wait=False)
-    if ending == "cancel":
-        assert thinking.wait(30)
-        front.client.cancel(task)
-    front.pass_time(60)
+def test_a_question_that_can_get_no_answer_any_more_is_canceled(rig):
+    back, deployed = rig(lambda turn: InputRequired("Which day?")), threading.Event()
+    front = rig(lambda turn: Rejected() if deployed.is_set() else delegate(turn, back.client))
+    task = front.client.send("book")
+    deployed.set()
+    assert front.client.send("Friday", task=task).state is TaskState.REJECTED
     eventually(lambda: next(back.client.list_tasks()).state is TaskState.CANCELED)
 
 

@@ -24,8 +24,8 @@ class Rig:
         self.pass_time(0)
         return self.client.get_task(task)
 
-    def wake(self, task, name, value=None):
-        assert self.tasks.wake(task.id, name, value)
+    def wake(self, task, name, value=None, **key):
+        assert self.tasks.wake(task.id, name, value, **key)
         self.pass_time(0)
         return self.client.get_task(task)
 

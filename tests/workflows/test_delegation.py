@@ -28,14 +28,12 @@ def remote(make_app, serve):
     return serve(app), turns, states
 
 
-def test_a_delegation_is_done_once_and_its_question_can_be_asked_on(rig, stack, remote):
+def test_a_delegation_is_done_once_and_its_question_is_asked_on(rig, stack, remote):
     url, turns, states = remote
     client = stack.enter_context(Client(url))
 
     def handler(turn):
         outcome = delegate(turn, client)
-        while isinstance(outcome, InputRequired):
-            outcome = delegate(turn, client, turn.ask(outcome.message).parts)
         turn.wait_for("go")
         delegate(turn, client, "Friday")
         return outcome
@@ -52,15 +50,13 @@ def test_a_delegation_is_done_once_and_its_question_can_be_asked_on(rig, stack, 
 
 
 @pytest.mark.parametrize("token", [None, "secret"])
-@pytest.mark.parametrize("pause", ["return", "ask"])
-def test_canceling_a_paused_task_cancels_the_remote_one(rig, stack, remote, token, pause):
+def test_canceling_a_paused_task_cancels_the_remote_one(rig, stack, remote, token):
     url, _, states = remote
     lasting = stack.enter_context(Client(url, token=token)) if token else None
 
     def handler(turn):
         with Client(url) as passing:
-            outcome = delegate(turn, lasting or passing)
-        return outcome if pause == "return" else turn.ask(outcome.message)
+            return delegate(turn, lasting or passing)
 
     client = rig(handler).client
     task = client.send("book")

@@ -213,15 +213,16 @@ def test_a_later_turns_own_output_is_not_in_its_conversation(rig):
 
 @pytest.mark.parametrize("schema", [None, Schema.from_dict({})], ids=["plain", "form"])
 @pytest.mark.parametrize("in_a_step", [False, True])
-def test_a_question_that_changes_after_its_answer_is_logged_once(rig, caplog, schema, in_a_step):
+def test_a_question_that_changes_after_its_answer_is_asked_again(rig, schema, in_a_step):
     prices = count()
 
     def sell(turn):
         price = turn.step("quote", lambda: next(prices)) if in_a_step else next(prices)
         turn.ask([Part(text="Pay this?"), Part(data={"price": price})], schema=schema)
-        turn.ask("Anything else?")
 
     client = rig(sell).client
     task = client.send({}, task=client.send("Buy"))
-    assert client.send("No", task=task).state is TaskState.COMPLETED
-    assert caplog.text.count("has another question") == (0 if in_a_step else 1)
+    if in_a_step:
+        assert task.state is TaskState.COMPLETED
+    else:
+        assert (task.state, task.data) == (TaskState.INPUT_REQUIRED, {"price": 1})

@@ -3,12 +3,13 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, datetime
+from contextlib import suppress
+from datetime import datetime
 
 import pytest
 
 from a2a_flask import A2AError, StepFailed, TaskState
-from a2a_flask.runtime.handler import journal, steps
+from a2a_flask.runtime.handler import journal, steps, values
 
 
 @pytest.fixture(autouse=True)
@@ -207,11 +208,21 @@ def test_a_wait_lets_the_steps_beside_it_finish(rig):
     assert (agent.wake(task, "go", 5).data, calls) == ([None, 5], ["slow"])
 
 
-def swallowing(turn):
-    try:  # noqa: SIM105
-        turn.wait_for("go")
-    except:  # noqa: E722
-        pass
+def test_a_wait_whose_exception_is_swallowed_still_parks_the_task(rig):
+    paid = []
+
+    def handler(turn):
+        amount = "the wrong amount"
+        with suppress(BaseException):
+            amount = turn.wait_for("go")
+        with suppress(BaseException):
+            turn.step("pay", paid.append, amount)
+        return amount
+
+    agent = rig(handler)
+    task = agent.start()
+    assert (task.state, task.artifacts, paid) == (TaskState.WORKING, [], [])
+    assert (agent.wake(task, "go", "10").text, paid) == ("10", ["10"])
 
 
 def writing_outward(turn):
@@ -220,14 +231,12 @@ def writing_outward(turn):
 
 
 MISTAKES = {
-    "must be JSON": lambda turn: turn.step("today", date.today),
-    "Store it elsewhere": lambda turn: turn.step("big", lambda: "x" * journal.MAX_VALUE_BYTES),
+    "cannot be stored": lambda turn: turn.step("thing", object),
+    "Store it elsewhere": lambda turn: turn.step("big", lambda: "x" * values.MAX_RESULT_BYTES),
     "Do more in each step": lambda turn: [turn.step("n", int) for _ in range(11)],
     "End the step before": lambda turn: turn.step("s", lambda: turn.ask("?"), retries=99),
     "write lambda:": lambda turn: turn.step("eager", 5),
     "Open the artifact inside": writing_outward,
-    "Write 'except Exception:'": swallowing,
-    "for 'except:'": lambda turn: (swallowing(turn), turn.step("pay", pytest.fail)),
     "no time zone": lambda turn: turn.wait_until(datetime(2030, 1, 1)),
     "seconds or a timedelta": lambda turn: turn.wait_for("go", timeout="3 days"),
 }

@@ -121,9 +121,9 @@ def test_returning_input_required_starts_afresh(rig):
         return InputRequired("More?") if turn.text == "one" else turn.memory["got"]
 
     agent = rig(handler)
-    task = agent.wake(agent.start("one"), "go", 1)
-    assert not agent.tasks.wake(task.id, "go", "a duplicate of the first")
-    task = agent.wake(agent.start("two", task=task), "go", 2)
+    task = agent.wake(agent.start("one"), "go", 1, key="first")
+    assert not agent.tasks.wake(task.id, "go", "a duplicate", key="first")
+    task = agent.wake(agent.start("two", task=task), "go", 2, key="second")
     assert task.data == [["one", 1], ["two", 2]]
 
 
@@ -169,13 +169,13 @@ def test_a_wake_after_the_deadline_is_refused_though_no_worker_has_noticed(rig):
 
 def test_an_early_wake_is_kept_and_a_second_changes_nothing(rig, any_database):
     agent = rig(
-        lambda turn: [turn.wait_for(name) for name in ("a", "b", "a")],
+        lambda turn: [turn.wait_for(name) for name in ("a", "b", "c")],
         A2A_DATABASE_URL=any_database,
     )
     task = agent.start()
     assert [agent.tasks.wake(task.id, "b", value) for value in (2, "again")] == [True, False]
     agent.wake(task, "a", 1)
-    assert agent.wake(task, "a", 3).data == [1, 2, 3]
+    assert agent.wake(task, "c", 3).data == [1, 2, 3]
 
 
 def test_a_wait_for_authorization_shows_that_state_and_takes_no_message(rig):

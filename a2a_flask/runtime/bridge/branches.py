@@ -88,7 +88,8 @@ def _fork(work: object) -> Branch | None:
 
 @cache
 def _follow_threads() -> None:
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start: Any = threading.Thread.start
+    submit: Any = ThreadPoolExecutor.submit
 
     @wraps(start)
     def start_on_branch(thread: Any) -> None:
@@ -109,8 +110,8 @@ def _follow_threads() -> None:
             return on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
         return submit(pool, work, *args, **kwargs)
 
-    threading.Thread.start = start_on_branch  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit_on_branch  # type: ignore[method-assign, assignment]
+    threading.Thread.start = start_on_branch  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_on_branch  # type: ignore[method-assign]
 
 
 @cache

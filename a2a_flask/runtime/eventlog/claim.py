@@ -102,7 +102,7 @@ class Claim:
         self._watcher = watcher
         self._lock = brief_lock()
         self._held = _Held(self._lock, self.stopped)
-        self._interrupts: set[Callable[[], None]] = set()
+        self._interrupts: set[Callable[[], object]] = set()
         self._latest: Write | None = None
         self._on_stop: list[Callable[[], None]] = []
         watcher.watch(row.id, self._check_fence)
@@ -198,7 +198,7 @@ class Claim:
             self.stop()
 
     @contextmanager
-    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
+    def interrupting(self, interrupt: Callable[[], object]) -> Iterator[None]:
         """Call ``interrupt`` at a stop, before any write is refused. It must not block."""
         with self._lock:
             interrupt() if self.stopped.is_set() else self._interrupts.add(interrupt)

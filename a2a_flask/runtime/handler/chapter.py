@@ -1,4 +1,4 @@
-"""One frame's part of the journal: which record is a call's own, and whether the run has strayed."""
+"""One frame's part of the journal: which record is a call's own, and if the run has strayed."""
 
 import time
 from collections.abc import Callable

@@ -99,7 +99,10 @@ class Exchanges:
                 if question and record["state"].endswith("REQUIRED"):
                     latest = self._questions.get(agent)
                     is_open = latest and latest["turn"] == question["turn"]
-                    record |= {**(self._questions.pop(agent) if is_open else question), "agent": agent}
+                    record |= {
+                        **(self._questions.pop(agent) if is_open else question),
+                        "agent": agent,
+                    }
             return record
         for agent in agents:
             if "reply" in self._questions.get(agent, ()):

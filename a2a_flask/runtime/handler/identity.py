@@ -84,8 +84,10 @@ class Variables:
     def _digests(self, values: Mapping[str, object]) -> Inputs:
         inputs = {}
         for name, value in values.items():
-            limits = (_HINT_LEVELS, _HINT_MEMBERS) if name[0] == HINT else (_FIRM_LEVELS, None)
-            text = _describe(value, *limits, {})
+            levels, most = (
+                (_HINT_LEVELS, _HINT_MEMBERS) if name[0] == HINT else (_FIRM_LEVELS, None)
+            )
+            text = _describe(value, levels, most, {})
             # A later run has another secret, or none.
             masked = self._secrets.masked(text)
             inputs[name if masked == text else HINT + name.lstrip(HINT)] = _digest(masked)
@@ -100,13 +102,19 @@ class Variables:
             yield from self._held_by(function.func, prefix, is_own)
         elif inspect.isfunction(function):
             code = function.__code__
-            is_own = is_own and "<locals>" in code.co_qualname and "__wrapped__" not in vars(function)
+            is_own = (
+                is_own and "<locals>" in code.co_qualname and "__wrapped__" not in vars(function)
+            )
             names = reversed(code.co_varnames[: code.co_argcount])
             defaults = zip(names, reversed(function.__defaults__ or ()), strict=False)
-            held = [(*each, is_own) for each in chain(defaults, (function.__kwdefaults__ or {}).items())]
+            held = [
+                (*each, is_own) for each in chain(defaults, (function.__kwdefaults__ or {}).items())
+            ]
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 with suppress(ValueError):  # not assigned yet
-                    held.append((name, cell.cell_contents, is_own and id(cell) not in self._outside))
+                    held.append(
+                        (name, cell.cell_contents, is_own and id(cell) not in self._outside)
+                    )
             constants = [each for each in code.co_consts if isinstance(each, _PLAIN)]
             yield f"{HINT}{prefix}its code", (code.co_name, code.co_names, constants)
         else:
@@ -188,7 +196,8 @@ class Unclaimed:
             return []
         telling = [each for each in inputs.items() if self._tells_apart(each[0])]
         alike = sorted(filter(None, map(self._by_input.get, [*telling, ("", branch)])), key=len)
-        candidates = (islice(slots, _MOST_CANDIDATES) for slots in (*alike, self.records))
+        pools: list[Iterable[int]] = [*alike, self.records]
+        candidates = (islice(slots, _MOST_CANDIDATES) for slots in pools)
         found = set()
         for slot in chain(islice(self.records, 1), *candidates):
             if fit := self._fit(slot, inputs, branch):

@@ -25,7 +25,9 @@ class Memory:
             each.uses_memory = True
             each.calls_depend_on_memory |= each is not frame
             if each.key and each.key not in self._before:
-                self._before[each.key] = {key: digest_of(v) for key, v in self.content.copy().items()}
+                self._before[each.key] = {
+                    key: digest_of(v) for key, v in self.content.copy().items()
+                }
         return self.content
 
     def changes(self, step_key: str) -> Changes | None:

@@ -87,7 +87,9 @@ class Relay:
 def open_questions(stored: dict[str, bytes], records: dict[str, Record]) -> list[tuple[str, str]]:
     """Return the agent and the id of each task whose question has not been answered."""
     answered = {record.name for record in records.values() if record.value}
-    asked = {key: record.detail["asks"] for key, record in records.items() if "asks" in record.detail}
+    asked = {
+        key: record.detail["asks"] for key, record in records.items() if "asks" in record.detail
+    }
     known = {task_id for _, task_id in asked.values()}
     older = [(agent, each["task"]) for agent, each in delegated_questions(stored).items()]
     unanswered = [tuple(asks) for key, asks in asked.items() if key not in answered]

@@ -190,7 +190,9 @@ class Step:
 
         def is_timeout(cause: Cause) -> bool:
             has_other_reason = journal.ending is not None or journal.setbacks > setbacks
-            timed_out = cause is Cause.TIMEOUT or (cause is Cause.PASSED_ON and not has_other_reason)
+            timed_out = cause is Cause.TIMEOUT or (
+                cause is Cause.PASSED_ON and not has_other_reason
+            )
             return timed_out and not claim.stopped.is_set()
 
         async def work() -> None:
@@ -342,7 +344,9 @@ class Step:
         for last in self._tries[-1:]:
             if record.error or record.cut:
                 unfinished = attempt.output.unfinished
-                attempt.output.withdraw([each for each in list(last.artifacts) if each in unfinished])
+                attempt.output.withdraw(
+                    [each for each in list(last.artifacts) if each in unfinished]
+                )
             if last.artifacts or last.progress:
                 record.sent = list(last.artifacts), last.progress
         self._journal.end(self.call)
@@ -369,8 +373,8 @@ class Step:
             raise failed(self._name, error["error_type"], error["message"]) from self._error
         try:
             value = values.load(bytes(record.value), record.encoding, self._declared)
-        except (TypeError, ValueError) as error:
-            self._fail(f"The stored result of step {self._name!r} cannot be read", error)
+        except (TypeError, ValueError) as unreadable:
+            self._fail(f"The stored result of step {self._name!r} cannot be read", unreadable)
         if record.streamed:
             self._attempt.streamed.add(value)
         return value

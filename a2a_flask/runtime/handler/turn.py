@@ -188,8 +188,8 @@ class Turn(Incoming):
     def step(
         self,
         name: str,
-        function: Callable[..., object],
-        *args: Any,
+        function: Callable[[*Args], object],
+        *args: *Args,
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object = None,
@@ -266,8 +266,8 @@ class Turn(Incoming):
     async def astep(
         self,
         name: str,
-        function: Callable[..., object],
-        *args: Any,
+        function: Callable[[*Args], object],
+        *args: *Args,
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object = None,

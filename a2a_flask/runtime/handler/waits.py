@@ -85,9 +85,11 @@ class Waits:
         limit, message = _limit(timeout), self._say(question)
         call, key = self._begin_question(message, name, asker)
         if ending := self._read(key):
-            return self._exchange(self._hand_back(call, key, ending, _UNANSWERED)["turn"], Role.USER)
+            return self._exchange(
+                self._hand_back(call, key, ending, _UNANSWERED)["turn"], Role.USER
+            )
         until = self._after(limit)
-        self._park(call, Wait(key, state, _labelled(message, until), until, takes_reply=True))
+        raise self._park(call, Wait(key, state, _labelled(message, until), until, takes_reply=True))
 
     def ask_form(
         self, question: Content | Message, shape: Shape, timeout: Duration | None, name: str | None
@@ -119,7 +121,9 @@ class Waits:
         if until == NEVER:
             until = self._after(limit)
         message = form.added_to(_labelled(message, until), complaint)
-        self._park(call, Wait(key, TaskState.INPUT_REQUIRED, message, until, takes_reply=True))
+        raise self._park(
+            call, Wait(key, TaskState.INPUT_REQUIRED, message, until, takes_reply=True)
+        )
 
     def for_event(
         self, name: str, timeout: Duration | None, status: Content | Message | Outcome | None
@@ -131,7 +135,10 @@ class Waits:
         state, said = TaskState.WORKING, status
         if isinstance(said, Outcome):
             state, said = said.state, said.message
-        limit, message = _limit(timeout), self._say(f"Waiting for {name}." if said is None else said)
+        limit, message = (
+            _limit(timeout),
+            self._say(f"Waiting for {name}." if said is None else said),
+        )
         call = self._begin(notes.EVENT, name, {})
         self.events[name] = max(call.slot, self.events.get(name, 0))
         number = self._journal.workflow.events_before.get(name, 0) + call.slot
@@ -142,11 +149,13 @@ class Waits:
         if ending := self._read(key) or self._late_wake(key):
             if said is not None and "status" in record.detail and "value" in ending:
                 self._refuse_if_other_status(call, name, message)
-            return self._hand_back(call, key, ending, f"No wake for {name!r} came in time.")["value"]
+            return self._hand_back(call, key, ending, f"No wake for {name!r} came in time.")[
+                "value"
+            ]
         if said is not None:
             record.detail["status"] = wording.summary(message)
         until = self._after(limit)
-        self._park(call, Wait(key, state, _labelled(message, until, name), until))
+        raise self._park(call, Wait(key, state, _labelled(message, until, name), until))
 
     def until(self, when: datetime | Duration, name: str | None) -> None:
         if isinstance(when, datetime) and when.utcoffset() is None:
@@ -171,7 +180,7 @@ class Waits:
             until = self._after(length or 0)
         time = "further notice" if until == NEVER else f"{as_datetime(until):%Y-%m-%d %H:%M:%S} UTC"
         message = _labelled(self._say(f"Waiting until {time}."), until)
-        self._park(call, Wait(key, TaskState.WORKING, message, until))
+        raise self._park(call, Wait(key, TaskState.WORKING, message, until))
 
     def for_authorization(self, outcome: AuthRequired) -> Wait:
         """Return the wait that stands for this outcome, so that the reply goes on with the work."""
@@ -189,7 +198,9 @@ class Waits:
                 f"A wait cannot be inside a step, as this one is in {step!r}. End the step "
                 "before the wait, and begin another after it."
             )
-        return see_through(self._journal.begin(notes.WAIT, f"{kind} {name or ''}", inputs, older=older))
+        return see_through(
+            self._journal.begin(notes.WAIT, f"{kind} {name or ''}", inputs, older=older)
+        )
 
     def _begin_question(self, message: Message, name: str | None, asker: str) -> tuple[Call, str]:
         journal = self._journal
@@ -223,7 +234,7 @@ class Waits:
             raise TimeoutError(complaint)
         return ending
 
-    def _park(self, call: Call, wait: Wait) -> NoReturn:
+    def _park(self, call: Call, wait: Wait) -> RunEnded:
         journal = self._journal
         see_through(journal.reach(call))
         before, changes = journal.workflow, 0
@@ -244,7 +255,7 @@ class Waits:
                 question=call.key if wait.takes_reply else "",
                 changed_questions=changes,
             )
-        raise RunEnded
+        return RunEnded()
 
     def _refuse_if_spent(self, name: str, previous: int) -> None:
         key = notes.event(name, previous)
@@ -271,7 +282,9 @@ class Waits:
         """A length that varies, as with jitter, has passed if an earlier run waited longer."""
         chapter, longer = self._journal.chapter(self._journal.top), None
         with chapter.lock:
-            for record in chapter.unclaimed(notes.WAIT, f"{notes.TIMER} {name or ''}").records.values():
+            for record in chapter.unclaimed(
+                notes.WAIT, f"{notes.TIMER} {name or ''}"
+            ).records.values():
                 if (waited := record.detail.get("length")) == length:
                     return length
                 if longer is None and (waited or -math.inf) > length:

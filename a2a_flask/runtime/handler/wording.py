@@ -21,7 +21,9 @@ _PACKAGE: Final = __name__.partition(".")[0]
 
 def summary(status: Message) -> dict[str, Any]:
     """Return what a later run compares its status with. Call it from the handler's stack."""
-    texts = [p.text or p.url or jsontext.encode_checked(p.data or None).decode() for p in status.parts]
+    texts = [
+        p.text or p.url or jsontext.encode_checked(p.data or None).decode() for p in status.parts
+    ]
     wording = {word for text in _spelled_out(texts) for word in _WORD.findall(text)}
     words = [word for text in texts for word in _WORD.findall(text)]
     return {
