@@ -110,7 +110,7 @@ def _follow_threads() -> None:
             return on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
         return submit(pool, work, *args, **kwargs)
 
-    threading.Thread.start = start_on_branch  # type: ignore[method-assign]
+    threading.Thread.start = start_on_branch  # type: ignore[method-assign, assignment]
     ThreadPoolExecutor.submit = submit_on_branch  # type: ignore[method-assign]
 
 
