@@ -32,7 +32,7 @@ def pay(account, amount, key):
 @agent.handler(retries=2)
 def refund(turn):
     # After each wait this runs again from the top, and a finished step just returns its result.
-    order = turn.step("look up", lambda: look_up(turn.text))
+    order = turn.step("look up", look_up, turn.text)
     if order is None:
         return Rejected("There is no such order.")
     if order["total"] > 100:
@@ -44,12 +44,7 @@ def refund(turn):
         if not verdict["approved"]:
             return Rejected("A manager said no.")
     account = turn.ask("To which account?").text
-    return turn.step(
-        "pay",
-        lambda: pay(account, order["total"], key=turn.task.id),
-        retries=5,
-        retry_on=ConnectionError,
-    )
+    return turn.step("pay", pay, account, order["total"], retries=5, retry_on=ConnectionError)
 
 
 app = Flask(__name__)

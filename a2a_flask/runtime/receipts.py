@@ -8,8 +8,7 @@ from ..protocol import jsontext
 from ..protocol.codec import dump_raw
 from ..protocol.messages import Message
 from ..store.records import Receipt, Scope, TaskRow
-from .eventlog.notes import Envelope
-from .eventlog.snapshots import REPLY_PREFIX
+from .eventlog.notes import REPLY_PREFIX, Envelope
 from .webhooks.configs import Receiver
 
 

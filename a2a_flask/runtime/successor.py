@@ -17,11 +17,7 @@ from .eventlog.notes import Record, Workflow
 from .eventlog.snapshots import Recap, read_recap
 from .execution.jobs import Job
 from .handler import format_2
-
-
-def receipt_key(failed: TaskRow) -> str:
-    """A task has one successor, so that a command given twice does not do the work twice."""
-    return failed.scope.key_for("retry", failed.id)
+from .lineage import receipt_key
 
 
 def successor(store: Store, failed: TaskRow) -> Job:

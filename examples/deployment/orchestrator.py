@@ -16,14 +16,11 @@ agent = Agent("Orchestrator", 'Passes "skill: request" to an agent with that ski
 
 @agent.handler
 def route(turn):
-    if "skill" in turn.memory:  # The other agent asked a question, and this is the answer.
-        return delegate(turn, registry.find(skill=turn.memory["skill"]))
     skill, _, request = (part.strip() for part in turn.text.partition(":"))
     agents = registry.find(skill=skill)
     if not (agents and request):
         skills = sorted({each.id for other in registry.find() for each in other.card.skills})
         return Rejected(f'Say "skill: request". The skills are: {", ".join(skills)}.')
-    turn.memory["skill"] = skill
     return delegate(turn, agents, request)
 
 

@@ -13,7 +13,7 @@ from ...protocol.messages import Artifact, Message, Metadata
 from ...protocol.states import PAUSED, TaskState
 from ...store.base import StoreError
 from ...store.records import Change, Entry, Head, TaskRow, Timer
-from .. import lifecycle
+from .. import lifecycle, notices
 from ..bridge.calls import blocking, give_way, on_loop, pause, raise_if_coroutine
 from ..bridge.portal import Stopped
 from ..lifecycle import Move
@@ -42,7 +42,7 @@ def interrupted(row: TaskRow, retries: int, *, begun: bool) -> tuple[TaskRow, li
         return lifecycle.UNCLAIM.apply(row), []
     if row.attempt <= retries:
         return lifecycle.REQUEUE.apply(row), []
-    return _failed(row, "The agent's process stopped before the task was done.")
+    return _failed(row, notices.PROCESS_STOPPED)
 
 
 def _failed(row: TaskRow, reason: str) -> tuple[TaskRow, list[Entry]]:
@@ -231,8 +231,7 @@ class Claim:
     def _lost(self, refusal: StoreError | None) -> None:
         if refusal:
             logger.error("Task %s: the store refuses a write: %s", self.row.id, refusal)
-            reason = "The agent made a result that its store cannot hold, such as one too large."
-            row, entries = _failed(self._first_row, reason)
+            row, entries = _failed(self._first_row, notices.UNSTORABLE)
             self.failure = self._writer.enqueue(Change(row, self.fence, None, entries))
         self.stop()
 

@@ -43,6 +43,9 @@ OUTLINE: Final = "outline"
 ORIGINS: Final = "origins"
 #: Begins the name of each ``File``.
 FILE_PREFIX: Final = "file-"
+#: Begins the name of the note that a reply to ``ask`` leaves: the number of its entry. It outlives
+#: compaction, as a receipt does.
+REPLY_PREFIX: Final = "reply-"
 #: The kinds of the journal's ``Record``: for a step, for an exchange with another agent, and for
 #: a wait.
 STEP: Final = "step"

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Final
 
 from msgspec import Struct, field
 
@@ -28,10 +27,6 @@ from .folding import (
 )
 from .notes import Envelope, Saved, Workflow
 from .timeline import turns
-
-#: Begins the name of the note that a reply to ``ask`` leaves: the number of its entry. It outlives
-#: compaction, as a receipt does.
-REPLY_PREFIX: Final = "reply-"
 
 
 class Recap(Struct):
@@ -147,7 +142,7 @@ def compaction(store: Store, row: TaskRow) -> Change:
         kept = {**stored, **kept, notes.TURNS: jsontext.encode(turns(store, row, stored))}
     elif row.turn > 1:
         stored = store.notes(row.id, bulky=False)
-        kept |= {name: note for name, note in stored.items() if name.startswith(REPLY_PREFIX)}
+        kept |= {name: note for name, note in stored.items() if name.startswith(notes.REPLY_PREFIX)}
     if origins and (row.turn > 1 or failed):
         kept[notes.ORIGINS] = jsontext.encode(origins)
     return Change(compacted, row.fence, row.seq, [whole], kept, compacts=True)

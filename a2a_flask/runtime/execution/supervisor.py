@@ -15,6 +15,7 @@ from ...concurrency import brief_lock, spawn
 from ...protocol.states import AT_REST, TaskState
 from ...store.base import Store, StoreError
 from ...store.records import Phase
+from .. import notices
 from ..clock import Clock
 from ..drain import Drain
 from ..eventlog.claim import Claim, TurnCanceled
@@ -216,7 +217,7 @@ class Supervisor:
             elif now - claim.started > timeout:
                 # The failure would wait behind a write that may never succeed.
                 self._writer.abandon_if_stuck(row.id)
-                reason = f"The task ran longer than its limit of {timeout:g} seconds."
+                reason = notices.out_of_time(timeout)
                 try:
                     message = agent_message(reason, row.context_id, row.id)
                     write = claim.finish(TaskState.FAILED, message, {})

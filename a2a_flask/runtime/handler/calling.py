@@ -3,7 +3,6 @@
 import inspect
 import io
 import logging
-import re
 import secrets
 import traceback
 from collections.abc import AsyncIterable, Callable, Generator, Iterator
@@ -12,6 +11,7 @@ from typing import Any, Final, Literal
 
 from ...protocol.errors import A2AError
 from ...protocol.messages import Artifact, Part
+from .. import notices
 from ..bridge.advice import advice_on
 from ..bridge.branches import follow_branches
 from ..bridge.default_loops import LeftLoopSweep
@@ -31,8 +31,6 @@ from .turn import Turn
 logger = logging.getLogger("a2a_flask")
 
 Overlap = Literal["allow", "queue", "reject", "cancel"]
-#: Finds the reference in what ``failure`` tells the caller.
-REFERENCE: Final = re.compile(r"\(reference ([0-9a-f]{12})\)")
 _WHOLE: Final = frozenset({str, bytes, dict, list, type(None)})
 
 
@@ -211,4 +209,4 @@ def failure(error: BaseException, task_id: str, hidden: Secrets) -> Failed:
         exc_info=None if quotes_a_secret else error,
         extra={"task_id": task_id},
     )
-    return Failed(f"The agent ran into an internal error (reference {reference}).")
+    return Failed(notices.internal_error(reference))
