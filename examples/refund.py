@@ -10,7 +10,7 @@ from datetime import timedelta
 import requests
 from flask import Flask, abort, current_app, request
 
-from a2a_flask import Agent, Client, Rejected
+from a2a_flask import Agent, Client, Rejected, current_turn
 from examples.launch import Server, run
 
 ORDERS = {"A-17": {"item": "a teapot", "total": 40}, "B-42": {"item": "a sofa", "total": 900}}
@@ -23,8 +23,9 @@ def look_up(number):
     return ORDERS.get(number)
 
 
-def pay(account, amount, key):
+def pay(account, amount):
     # A real bank would take the key, and pay once however often it is sent.
+    key = current_turn().step_key
     print(f"[bank] paying {amount} to {account}", flush=True)
     return f"Paid {amount} to {account}, reference {key[-6:]}."
 
