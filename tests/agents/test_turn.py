@@ -158,7 +158,7 @@ def test_a_checkpoint_does_not_grow_with_the_artifacts_before_it(run, monkeypatc
     sizes, commit = [], SqlStore.commit
 
     def measuring(store, changes):
-        sizes.extend(len(each.notes["saved"]) for each in changes if "saved" in each.notes)
+        sizes.extend(len(c.notes["checkpoint"]) for c in changes if "checkpoint" in c.notes)
         return commit(store, changes)
 
     monkeypatch.setattr(SqlStore, "commit", measuring)

@@ -84,7 +84,7 @@ def test_interleaved_artifacts_and_one_left_open_are_each_closed_once(reach, mak
         # As the relay of an agent that marks no end does.
         unmarked = Artifact(artifact_id="open", parts=[Part(text="unmarked")])
         turn._attempt.output.send(
-            turn._attempt.frames.top, unmarked, append=False, last_chunk=False
+            turn._attempt.journal.top, unmarked, append=False, last_chunk=False
         )
         return InputRequired("More?")
 

@@ -35,12 +35,12 @@ def test_one_trace_has_a_span_for_each_request_and_turn_across_agents(make_app, 
     outer = connect(make_app(agent))
     with trace.get_tracer("test").start_as_current_span("script"):
         task = outer.send("count 50")
-    eventually(lambda: len(spans()) >= 5)
+    eventually(lambda: len(spans()) >= 6)
     by_parent = {span.parent and span.parent.span_id: span for span in spans()}
     chain = [by_parent[None]]
     while child := by_parent.get(chain[-1].context.span_id):
         chain.append(child)
-    names = ["script", "SendMessage", "a2a.turn", "SendStreamingMessage", "a2a.turn"]
+    names = ["script", "SendMessage", "a2a.turn", "a2a.step", "SendStreamingMessage", "a2a.turn"]
     assert [span.name for span in chain] == names
     assert len(spans()) == len(names)
     assert chain[1].attributes["a2a.task.id"] == chain[2].attributes["a2a.task.id"] == task.id

@@ -17,8 +17,8 @@ TOP_LEVEL = """
     Bearer Client ClientCredentials
     Completed Failed ForbiddenError Incoming InputRequired InvalidParamsError Message
     Notification Outcome Part Registry Rejected Role SendOptions StepFailed Stream Task TaskState
-    TransportError Turn TurnCanceled delegate read_webhook task_ended task_paused task_submitted
-    turn_started
+    TransportError Turn TurnCanceled current_turn delegate read_webhook task_ended task_paused
+    task_submitted turn_started
 """
 ERRORS = """
     A2A ContentTypeNotSupported Deadline ExtendedAgentCardNotConfigured ExtensionSupportRequired
@@ -32,7 +32,7 @@ FUNCTIONS = "Content Event JSON_NULL dump fold load schema_for sign_card verify_
 
 def test_the_exports_are_these():
     assert a2a_flask.__all__ == TOP_LEVEL.split()
-    assert testing.__all__ == ["connect", "pass_time", "shutdown"]
+    assert testing.__all__ == ["connect", "crash_after_each_step", "pass_time", "shutdown"]
     proto = a2a_pb2.DESCRIPTOR
     assert set(protocol.__all__) == {
         *proto.message_types_by_name,
