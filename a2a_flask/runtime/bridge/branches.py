@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
@@ -35,6 +35,8 @@ class Branch:
         self.owner = owner
         #: How it came from the owner's own line. It is the same in every run.
         self.path = path
+        #: Whether it is in a bare thread or greenlet, which may be serving other turns too.
+        self.may_be_shared = False
         self.forked = self.idle_since = time.monotonic()
         self._runner = id(getcurrent())
         self._forks: Counter[str] = Counter()
@@ -44,11 +46,13 @@ class Branch:
         """Whether the caller may be running beside its owner's own line."""
         return bool(self.path) or self._runner != id(getcurrent())
 
-    def fork(self, work: object) -> "Branch":
+    def fork(self, work: object, may_be_shared: bool) -> "Branch":
         # Counted by name, so that a library's own threads do not shift the handler's.
         name = getattr(work, "__name__", "")
         self._forks[name] += 1
-        return Branch(self.owner, f"{self.path}/{name}{self._forks[name]}")
+        branch = Branch(self.owner, f"{self.path}/{name}{self._forks[name]}")
+        branch.may_be_shared = may_be_shared or self.may_be_shared
+        return branch
 
 
 @contextmanager
@@ -81,9 +85,9 @@ def follow_branches() -> None:
         _follow_tasks()
 
 
-def _fork(work: object) -> Branch | None:
+def _fork(work: object, may_be_shared: bool = False) -> Branch | None:
     branch = _current.get()
-    return branch.fork(work) if branch else None
+    return branch.fork(work, may_be_shared) if branch else None
 
 
 @cache
@@ -93,7 +97,7 @@ def _follow_threads() -> None:
 
     @wraps(start)
     def start_on_branch(thread: Any) -> None:
-        if branch := _fork(getattr(thread, "_target", None) or type(thread)):
+        if branch := _fork(getattr(thread, "_target", None) or type(thread), may_be_shared=True):
             run = thread.run
 
             def run_on_branch() -> None:
@@ -117,7 +121,7 @@ def _follow_threads() -> None:
 @cache
 def _follow_greenlets() -> None:
     def on_spawn(greenlet: Any) -> None:
-        if branch := _fork(getattr(greenlet, "_run", None)):
+        if branch := _fork(getattr(greenlet, "_run", None), may_be_shared=True):
             given = greenlet.gr_context
             greenlet.gr_context = Context() if given is None else given.copy()
             greenlet.gr_context.run(_current.set, branch)
@@ -127,8 +131,8 @@ def _follow_greenlets() -> None:
 
 @cache
 def _follow_tasks() -> None:
-    loops = sys.modules["asyncio"].BaseEventLoop
-    create_task = loops.create_task
+    asyncio: Any = sys.modules["asyncio"]
+    create_task, as_completed = asyncio.BaseEventLoop.create_task, asyncio.as_completed
 
     @wraps(create_task)
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
@@ -138,4 +142,12 @@ def _follow_tasks() -> None:
         finally:
             _current.reset(token)
 
-    loops.create_task = create_task_on_branch
+    @wraps(as_completed)
+    def as_completed_in_order(fs: Any, **options: Any) -> Any:
+        # asyncio makes the tasks in the order of a set, which differs from run to run.
+        if _current.get() and asyncio._get_running_loop() and isinstance(fs, Iterable):
+            fs = list(map(asyncio.ensure_future, dict.fromkeys(fs)))
+        return as_completed(fs, **options)
+
+    asyncio.BaseEventLoop.create_task = create_task_on_branch
+    asyncio.as_completed = as_completed_in_order

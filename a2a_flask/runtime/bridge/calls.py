@@ -4,6 +4,7 @@ Anywhere else they block as usual, so one method serves plain handlers, coroutin
 frameworks' worker threads. Hold no ``threading`` lock across them: another task may want it.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -18,8 +19,9 @@ from .portal import Portal, cancellation, suspend
 T = TypeVar("T")
 
 #: Work that serves blocking and async callers alike. It yields each pause that it needs: for so
-#: many seconds, or until a future is done if that is sooner.
-Pausing: TypeAlias = Generator[tuple[float, "futures.Future[None] | None"], None, T]
+#: many seconds, or until a future is done if that is sooner. It is sent whether the caller holds
+#: up an event loop, whose other tasks it is then no use waiting for.
+Pausing: TypeAlias = Generator[tuple[float, "futures.Future[None] | None"], bool | None, T]
 
 _HOG_SECONDS: Final = 0.005
 #: An event loop's timers are no finer. A shorter pause is a few rounds of the loop instead.
@@ -58,13 +60,19 @@ def see_through(work: Pausing[T]) -> T:
     """Make the pauses that some work asks for, and return its result."""
     if on_loop():
         return suspend(asee_through(work))
+    holds_up_a_loop = None
     with closing(work):
         while True:
             try:
-                seconds, future = next(work)
+                seconds, future = work.send(holds_up_a_loop)
             except StopIteration as stop:
                 return stop.value  # type: ignore[no-any-return]
-            futures.wait([future], seconds) if future else time.sleep(seconds)
+            events = sys.modules.get("asyncio.events")
+            holds_up_a_loop = bool(events and events._get_running_loop())
+            if not future:
+                time.sleep(seconds)
+            elif not holds_up_a_loop:
+                futures.wait([future], seconds)
 
 
 async def asee_through(work: Pausing[T]) -> T:

@@ -10,18 +10,16 @@ import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from enum import Enum
-from typing import Any, Final
+from typing import Any
 
 from .calls import on_loop
-
-#: The timer callbacks of ``asyncio.timeout`` and of anyio's deadlines.
-_TIMERS: Final = {"_on_timeout", "_timeout"}
 
 
 class Cause(Enum):
     """Why a task was canceled."""
 
-    TIMEOUT = "a timeout ran out"
+    TIMEOUT = "an asyncio.timeout ran out"
+    DEADLINE = "the deadline of one of anyio's scopes has come"
     PASSED_ON = "by a task that may itself have run out of time"
     OTHER = "a task beside it failed, or won a race"
 
@@ -31,8 +29,8 @@ class Shielded:
 
     def __init__(self, work: Coroutine[Any, Any, None]) -> None:
         self.task = asyncio.create_task(work) if on_loop() else _OutlivesItsRun(work)
-        #: Whether a cancel was let through.
-        self.was_cut = False
+        #: The cause of the cancel that was let through, if one was.
+        self.cut_by: Cause | None = None
 
     async def finish(self, lets_through: Callable[[Cause], bool]) -> None:
         """Wait until the task has ended. A cancel that came meanwhile is raised only then."""
@@ -47,8 +45,8 @@ class Shielded:
                     await waiter
             except asyncio.CancelledError as error:
                 canceled = error
-                if not self.was_cut and lets_through(waiter.cause):
-                    self.was_cut = True
+                if not self.cut_by and lets_through(waiter.cause):
+                    self.cut_by = waiter.cause
                     self.task.cancel()
         if canceled and (self.task.cancelled() or self.task.exception() is None):
             raise canceled
@@ -77,8 +75,10 @@ class _Waiter(asyncio.Future[None]):
     def cancel(self, msg: Any = None) -> bool:
         callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
         canceler = asyncio.current_task(self.get_loop())
-        if callers & _TIMERS:
+        if "_on_timeout" in callers:
             self.cause = Cause.TIMEOUT
+        elif "_timeout" in callers:
+            self.cause = Cause.DEADLINE
         elif "wait_for" in callers or (canceler and canceler.cancelling()):
             self.cause = Cause.PASSED_ON
         return super().cancel(msg)

@@ -105,7 +105,7 @@ class Attempt:
 
     @cached_property
     def variables(self) -> Variables:
-        return Variables(self._function, self.envelope.secrets)
+        return Variables(self._function, self.envelope.secrets, lambda: self.memory.content)
 
     @cached_property
     def older_exchanges(self) -> format_2.Exchanges:

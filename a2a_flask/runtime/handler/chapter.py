@@ -156,8 +156,6 @@ class Chapter:
         """Raise if this run leaves out a call that an earlier one made in this call's place."""
 
         def is_caught_up() -> bool:
-            # The branch that is to come may be queued behind a running step.
-            self._patience.activity += bool(self.running)
             return not (self._reactions or (is_new and among.records))
 
         if is_caught_up():
@@ -166,7 +164,8 @@ class Chapter:
             left_out = [*self._reactions.values(), *(among.records.values() if is_new else ())]
         if path or any(each.branch for each in left_out):
             lag = max((each.lag for each in left_out), default=0)
-            yield from self._patience.until(is_caught_up, lag)
+            # The branch that is to come may be queued behind a running step.
+            yield from self._patience.until(is_caught_up, lag, busy=self.running)
         with self.lock:
             if is_new and among.records:
                 raise _changed(among, inputs)

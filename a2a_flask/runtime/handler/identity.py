@@ -1,15 +1,19 @@
 """Telling calls of one name apart, by what they are given.
 
-A call's inputs are digests, by the name of each argument or variable. A **firm** one must be the
-same in every run: an argument, or a plain value that the handler has put in a closure or a partial.
-A **hint** only helps to choose: anything mutable, or from outside the handler.
+A call's inputs are digests, by the name of each argument or variable. They are of three kinds:
+
+firm   An argument, or a plain value of the handler's own in a closure or a partial. It must match.
+held   The handler's own dict or list, or an object's attributes. It must match once the step has
+       ended, which shows that the step does not change it.
+hint   Any other object, and all that is from outside the handler. It only helps to choose.
 """
 
 import dataclasses
 import hashlib
 import inspect
+import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -20,36 +24,41 @@ from pathlib import PurePath
 from typing import Any, Final, NamedTuple
 from uuid import UUID
 
+from ...protocol.messages import Message, Task
 from ..eventlog.notes import Record, Secrets
 from .incoming import Incoming
 
 Inputs = dict[str, str]
 
-#: Begins the name of a hint.
+#: These begin the name of an input that is not firm.
+HELD: Final = "="
 HINT: Final = "~"
 
 _PLAIN: Final = (
     *(str, int, float, type(None), bytes, Decimal, UUID),
     *(date, time, timedelta, Enum, PurePath, range),
 )
-#: How much of a large container makes a hint: so many members, at so many levels.
-_HINT_MEMBERS: Final = 20
-_HINT_LEVELS: Final = 2
-_FIRM_LEVELS: Final = 32
+#: So many values of an input that is not firm count, and so many characters of each.
+_MOST_VALUES: Final = 200
+_MOST_CHARACTERS: Final = 2000
+_MOST_LEVELS: Final = 64
+#: An object deeper than this is a part of some machinery, and not the data of a call.
+_OBJECT_LEVELS: Final = 2
 _MOST_CANDIDATES: Final = 64
 
 
 def digest_of(value: object) -> str:
     """Return a digest of all of a value. Of an object that holds no data, only its class counts."""
-    return _digest(_describe(value, _FIRM_LEVELS, None, {}))
+    return _digest(_Describer(whole=True).text(value))
 
 
 class Variables:
     """Finds the inputs of one run's steps."""
 
-    def __init__(self, handler: object, secrets: Secrets) -> None:
+    def __init__(self, handler: object, secrets: Secrets, memory: Callable[[], object]) -> None:
+        self._memory = memory
         self._secrets = secrets
-        #: The ids of the variables and functions that were there before the handler was called.
+        #: The ids of the variables and objects that were there before the handler was called.
         self._outside: set[int] = set()
         self._note_outside(handler)
         #: By a step's name and a hint's, the object that it last was, and its digest then.
@@ -76,21 +85,22 @@ class Variables:
         found: dict[str, object] = {"the number of arguments": len(args)} if args else {}
         for place, value in enumerate(args, 1):
             found[f"argument {place}"] = value
-            if _members(value) is None and not isinstance(value, _PLAIN):
+            if not isinstance(value, _PLAIN):
                 found[f"{HINT}argument {place}"] = value
+                if id(value) not in self._outside and (state := _state_of(value)):
+                    found[f"{HELD}argument {place}"] = state
         found.update(self._held_by(function, "", is_own=True))
         return {name: value for name, value in found.items() if not isinstance(value, Incoming)}
 
     def _digests(self, values: Mapping[str, object]) -> Inputs:
         inputs = {}
         for name, value in values.items():
-            levels, most = (
-                (_HINT_LEVELS, _HINT_MEMBERS) if name[0] == HINT else (_FIRM_LEVELS, None)
+            text = _Describer(whole=name[0] not in (HELD, HINT), objects=name[0] == HINT).text(
+                value
             )
-            text = _describe(value, levels, most, {})
             # A later run has another secret, or none.
             masked = self._secrets.masked(text)
-            inputs[name if masked == text else HINT + name.lstrip(HINT)] = _digest(masked)
+            inputs[name if masked == text else HINT + name.lstrip(HELD + HINT)] = _digest(masked)
         return inputs
 
     def _held_by(self, function: Any, prefix: str, is_own: bool) -> Iterator[tuple[str, object]]:
@@ -122,19 +132,30 @@ class Variables:
             yield f"{HINT}{prefix}its code", getattr(function, "__name__", "")
             if not inspect.ismodule(owner):
                 yield f"{HINT}{prefix}self", owner
-        for name, value, is_firm in held:
+        for name, value, is_handlers in held:
+            is_firm = is_handlers and id(value) not in self._outside
             if not prefix and (inspect.isroutine(value) or isinstance(value, partial)):
                 yield from self._held_by(value, f"{name}: ", is_own=False)
+            elif is_firm and _is_fixed(value):
+                yield name, value
+            elif is_firm and type(value) in (dict, list) and value is not self._memory():
+                yield HELD + name, value
+                yield HINT + name, value
             else:
-                yield ("" if is_firm and _is_fixed(value) else HINT) + prefix + name, value
+                yield HINT + prefix + name, value
+                if is_firm and (row_id := _id_of(value)) is not None:
+                    yield HELD + name, row_id
 
-    def _note_outside(self, function: Any) -> None:
-        if callable(function) and id(function) not in self._outside:
-            self._outside.add(id(function))
-            for cell in getattr(function, "__closure__", None) or ():
-                self._outside.add(id(cell))
-                with suppress(ValueError):
-                    self._note_outside(cell.cell_contents)
+    def _note_outside(self, value: object) -> None:
+        if id(value) not in self._outside and not isinstance(value, _PLAIN):
+            self._outside.add(id(value))
+            if inspect.isfunction(value):
+                named = (value.__globals__.get(name) for name in value.__code__.co_names)
+                self._outside.update(id(each) for each in named if not isinstance(each, _PLAIN))
+                for cell in value.__closure__ or ():
+                    self._outside.add(id(cell))
+                    with suppress(ValueError):
+                        self._note_outside(cell.cell_contents)
 
 
 class Fit(NamedTuple):
@@ -217,7 +238,9 @@ class Unclaimed:
         """Return the name of an input in which a call differs from the first record."""
         first = next(iter(self.records.values()), Record()).inputs or {}
         differing = [name for name in inputs if first.get(name, inputs[name]) != inputs[name]]
-        return min(differing, key=lambda name: name[0] == HINT, default="its branch").lstrip(HINT)
+        return min(differing, key=lambda name: name[0] == HINT, default="its branch").lstrip(
+            HELD + HINT
+        )
 
     def _tells_apart(self, name: str) -> bool:
         if name[0] == HINT and self._counts[name] < self._total:
@@ -235,7 +258,7 @@ class Unclaimed:
                 hints += stored != digest and self._tells_apart(name)
             elif stored is None:
                 unshared += 1
-            elif stored != digest:
+            elif stored != digest and (record.ended or name[0] != HELD):
                 return None
         return Fit(hints, unshared, record.branch != branch, slot)
 
@@ -250,6 +273,11 @@ def _members(value: Any) -> Iterable[Any] | None:
         return value
     if isinstance(value, dict):
         return value.items()
+    # Their other fields differ from run to run, or in a retry.
+    if isinstance(value, Task):
+        return [value.id]
+    if isinstance(value, Message):
+        return [("parts", value.parts), ("metadata", value.metadata)]
     if dataclasses.is_dataclass(type(value)):
         fields = dataclasses.fields(value)
         return [(each.name, getattr(value, each.name, None)) for each in fields if each.compare]
@@ -263,27 +291,54 @@ def _is_fixed(value: Any) -> bool:
     return isinstance(value, _PLAIN)
 
 
-def _describe(value: Any, levels: int, most: int | None, seen: dict[int, object]) -> str:
-    """Return a text that is the same for equal values, in any process.
+def _id_of(value: object) -> object:
+    """A database row is the same one, whatever has become of its other columns."""
+    row_id = getattr(value, "__dict__", {}).get("id")
+    return row_id if isinstance(row_id, int | str | UUID) else None
 
-    :param most: How many members of each container count, for a hint.
+
+def _state_of(value: object) -> dict[str, object]:
+    """Return the public, plain attributes of an object that has nothing else to be known by."""
+    if _members(value) is not None or _id_of(value) is not None or isinstance(value, Incoming):
+        return {}
+    attributes = list(getattr(value, "__dict__", {}).items())
+    return {name: each for name, each in attributes if name[0] != "_" and _is_fixed(each)}
+
+
+class _Describer:
+    """Makes a text that is the same for equal values, in any process.
+
+    :param whole: Whether all of the value counts, or just its beginning.
+    :param objects: Whether the attributes of any object count, or just its class.
     """
-    if isinstance(value, str):
-        return f"{len(value)}:{value[: most and 100 * most]}"
-    if isinstance(value, bytes):
-        return hashlib.blake2b(value[: most and 100 * most]).hexdigest()
-    if isinstance(value, _PLAIN):
-        return repr(value)
-    members = _members(value)
-    if members is None and most:
-        attributes = list(getattr(value, "__dict__", {}).items())
-        members = [each for each in attributes if isinstance(each[1], _PLAIN)]
-    if members is None or levels < 0 or id(value) in seen:
-        return type(value).__name__
-    seen[id(value)] = value
-    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str)
-    below = levels if is_pair else levels - 1
-    taken = list(islice(members, None if isinstance(value, set | frozenset) else most))
-    texts = [_describe(each, below, most, seen) for each in taken]
-    del seen[id(value)]
-    return f"[{','.join(texts if isinstance(value, list | tuple) else sorted(texts))}]"
+
+    def __init__(self, *, whole: bool, objects: bool = False) -> None:
+        self._left = sys.maxsize if whole else _MOST_VALUES
+        self._characters = None if whole else _MOST_CHARACTERS
+        self._objects = objects
+        self._holders: list[int] = []
+
+    def text(self, value: Any) -> str:
+        self._left -= 1
+        if isinstance(value, str):
+            return f"{len(value)}:{value[: self._characters]}"
+        if isinstance(value, bytes):
+            return hashlib.blake2b(value[: self._characters]).hexdigest()
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        members = _members(value)
+        if members is None and self._objects and len(self._holders) < _OBJECT_LEVELS:
+            members = getattr(value, "__dict__", {}).items()
+        if members is None or len(self._holders) > _MOST_LEVELS or id(value) in self._holders:
+            return f"{type(value).__name__} {_id_of(value)}"
+        is_set = isinstance(value, set | frozenset)
+        if is_set and len(value) > self._left:  # it has no beginning
+            return f"{len(value)} members"
+        self._holders.append(id(value))
+        texts = [
+            self.text(each)
+            for each in list(islice(members, max(self._left, 0)))
+            if is_set or self._left > 0
+        ]
+        self._holders.pop()
+        return f"[{','.join(texts if isinstance(value, list | tuple) else sorted(texts))}]"

@@ -5,7 +5,7 @@ its call returns only after those with lower numbers have, in the first run too.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import Future
 from typing import Final
 
@@ -32,7 +32,11 @@ class Patience:
         self.check = check
 
     def until(
-        self, condition: Callable[[], object], lag: float, wake: "Future[None] | None" = None
+        self,
+        condition: Callable[[], object],
+        lag: float,
+        wake: "Future[None] | None" = None,
+        busy: Sized = (),
     ) -> Pausing[bool]:
         """:param lag: For how long the branch was silent before its call, in the first run."""
         # In ticks, so that a process which stands still loses no patience.
@@ -41,9 +45,10 @@ class Patience:
             if quiet > lag + _SLACK_SECONDS:
                 return False
             seen = self.activity
-            yield _TICK_SECONDS, wake
+            holds_up_a_loop = yield _TICK_SECONDS, wake
             self.check()
-            quiet = quiet + _TICK_SECONDS if seen == self.activity else 0
+            moves = seen != self.activity or (len(busy) and not holds_up_a_loop)
+            quiet = 0 if moves else quiet + _TICK_SECONDS
         return True
 
 
@@ -104,5 +109,6 @@ class Order:
         if not (yield from self._patience.until(is_settled, ahead.lag, ahead.left)):
             self._given_up.add(ahead.name)
         while ahead.is_claimed and not ahead.left_at:
-            yield _CHECK_SECONDS, ahead.left
+            if (yield _CHECK_SECONDS, ahead.left):
+                return
             self._patience.check()

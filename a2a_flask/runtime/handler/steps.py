@@ -160,7 +160,7 @@ class Step:
         if record.cut:
             # The handler's own timeout must end it again, for the handler to take the same path.
             call.frame.adopt(*record.sent or ([], []))
-            if is_async:
+            if is_async and record.detail.get("asyncio.timeout"):
                 from ..bridge.cancels import hasten_timeout
 
                 hasten_timeout()
@@ -190,8 +190,8 @@ class Step:
 
         def is_timeout(cause: Cause) -> bool:
             has_other_reason = journal.ending is not None or journal.setbacks > setbacks
-            timed_out = cause is Cause.TIMEOUT or (
-                cause is Cause.PASSED_ON and not has_other_reason
+            timed_out = (
+                not has_other_reason if cause is Cause.PASSED_ON else cause is not Cause.OTHER
             )
             return timed_out and not claim.stopped.is_set()
 
@@ -216,7 +216,8 @@ class Step:
                 await shielded.finish(is_timeout)
         except asyncio.CancelledError:
             claim.check()
-            if shielded.was_cut:
+            if shielded.cut_by:
+                self.call.record.detail["asyncio.timeout"] = shielded.cut_by is Cause.TIMEOUT
                 self._save_as_cut()
             raise
 
@@ -298,8 +299,7 @@ class Step:
         frame.call, frame.keeps_chunks = call, len(self._tries) < self._retries
         self._tries.append(frame)
         self._error, record.streamed = None, False
-        if call.frame.uses_memory and not record.branch:
-            attempt.memory.use(frame)  # its function may hold the dict already
+        attempt.memory.enter(frame)
         if record.memory:  # from a checkpoint of its own, as is what it has sent
             attempt.memory.apply(frame, record.memory)
         if record.sent:

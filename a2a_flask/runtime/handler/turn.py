@@ -13,6 +13,7 @@ from ...protocol.copies import clone
 from ...protocol.fold import fold
 from ...protocol.messages import Artifact, Message, Part, Role, Task, time_of
 from ...store.records import TaskRow
+from ..bridge.branches import current_branch
 from ..bridge.calls import blocking
 from ..eventlog.entries import as_datetime, event_in
 from ..shapes import shape_of
@@ -371,10 +372,15 @@ class Turn(Incoming):
 def current_turn() -> Turn:
     """Return the ``Turn`` of the running handler, for a tool or a step's function.
 
-    It works in the threads and tasks that the handler starts too. Outside a handler it raises
-    ``RuntimeError``.
+    It works in the asyncio tasks that the handler starts too, and in work that it gives to a
+    ``ThreadPoolExecutor``. Elsewhere it raises ``RuntimeError``.
     """
-    frame = current_frame()
+    frame, branch = current_frame(), current_branch()
+    if branch and branch.may_be_shared:
+        raise RuntimeError(
+            "current_turn() cannot tell whose work a bare thread or greenlet is doing. Pass it "
+            "the turn, or use a ThreadPoolExecutor."
+        )
     turn: Turn | None = list(frame.lineage)[-1].turn if frame else None
     if turn is None:
         raise RuntimeError("current_turn() was called outside a handler.")
