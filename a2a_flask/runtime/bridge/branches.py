@@ -8,7 +8,6 @@ change nothing.
 import sys
 import threading
 import time
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,9 +29,10 @@ current_branch = _current.get
 class Branch:
     """One line of work: a handler's or a step's own, or one that was started from that."""
 
-    def __init__(self, owner: "weakref.ref[Any]", path: str = "") -> None:
-        #: The handler or step. A thread may outlive that, and must not keep it in memory.
+    def __init__(self, owner: Any, path: str = "", parent: "Branch | None" = None) -> None:
+        #: The frame of the handler or the step.
         self.owner = owner
+        self.parent = parent
         #: How it came from the owner's own line. It is the same in every run.
         self.path = path
         #: Whether it is in a bare thread or greenlet, which may be serving other turns too.
@@ -50,7 +50,7 @@ class Branch:
         # Counted by name, so that a library's own threads do not shift the handler's.
         name = getattr(work, "__name__", "")
         self._forks[name] += 1
-        branch = Branch(self.owner, f"{self.path}/{name}{self._forks[name]}")
+        branch = Branch(self.owner, f"{self.path}/{name}{self._forks[name]}", self)
         branch.may_be_shared = may_be_shared or self.may_be_shared
         return branch
 

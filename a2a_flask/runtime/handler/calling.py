@@ -57,7 +57,8 @@ class Handler:
             if journal.ending is None or isinstance(error, TurnCanceled):
                 raise
         finally:
-            journal.top.turn = None
+            # A thread that outlives the run must not keep it in memory.
+            journal.top.turn, journal.top.open_artifacts = None, {}
         if isinstance(journal.ending, MisuseError):
             raise journal.ending
         return journal.ending or outcome

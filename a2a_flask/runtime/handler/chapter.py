@@ -100,7 +100,7 @@ class Chapter:
             is_taken = partial(among.has_given, fits[0].slot)
             if among.is_impatient or not (yield from self._patience.until(is_taken, record.lag)):
                 among.is_impatient = True
-                if fits[1:] and fits[0].differing_hints == fits[1].differing_hints > 0:
+                if fits[1:] and fits[0][:-1] == fits[1][:-1] and fits[0].differing_hints:
                     raise _changed(among, inputs)
                 break
         if acts and not (record and record.ended):
@@ -188,5 +188,8 @@ def _changed(among: Unclaimed, inputs: Inputs) -> MisuseError:
 
 def _follows(branch: Branch, setback: _Setback) -> bool:
     """Whether a call on this branch may have been made because of the setback."""
-    mine, theirs = (f"{path.rstrip('/')}/" for path in (branch.path, setback.branch))
-    return branch.forked >= setback.at or mine.startswith(theirs) or theirs.startswith(mine)
+    theirs = f"{setback.branch.rstrip('/')}/"
+    # Up to the branch that was started from the setback's own, or from one that it came from.
+    while branch.parent and not theirs.startswith(f"{branch.parent.path}/"):
+        branch = branch.parent
+    return theirs.startswith(f"{branch.path.rstrip('/')}/") or branch.forked >= setback.at

@@ -1,7 +1,6 @@
 """Where in a handler a call is made: at its top, or inside one of its steps."""
 
 import itertools
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -68,7 +67,7 @@ class Frame:
     def entered(self) -> Iterator[None]:
         """Make it the frame of the caller, and of all that the caller starts."""
         try:
-            with following(Branch(weakref.ref(self))):
+            with following(Branch(self)):
                 yield
         finally:
             self.is_left = True
@@ -92,7 +91,7 @@ class Frame:
 def current_frame() -> Frame | None:
     """Return the caller's frame, in any run. A thread that outlives its step goes to the next."""
     branch = current_branch()
-    frame: Frame | None = branch.owner() if branch else None
+    frame: Frame | None = branch.owner if branch else None
     while frame and frame.parent and frame.is_left and not frame.is_stopped:
         frame = frame.parent
     return frame

@@ -33,6 +33,8 @@ Inputs = dict[str, str]
 #: These begin the name of an input that is not firm.
 HELD: Final = "="
 HINT: Final = "~"
+#: In place of a digest: the input may have any value.
+ANY: Final = ""
 
 _PLAIN: Final = (
     *(str, int, float, type(None), bytes, Decimal, UUID),
@@ -72,13 +74,13 @@ class Variables:
             before, digest = self._last.get((step, name), (None, inputs[name]))
             self._last[step, name] = values[name], inputs[name]
             if before is values[name] and digest != inputs[name]:
-                del inputs[name]
+                inputs[name] = ANY
         return inputs
 
     def unchanged(self, inputs: Inputs, function: object, args: Sequence[object]) -> Inputs:
-        """Leave out what changed while the step ran: a run that skips it will not see that."""
+        """Disregard what changed while the step ran: a run that skips it will not see that."""
         now = self._digests(self._of_call(function, args))
-        return {name: digest for name, digest in inputs.items() if now.get(name) == digest}
+        return {name: each if now.get(name) == each else ANY for name, each in inputs.items()}
 
     def _of_call(self, function: object, args: Sequence[object]) -> dict[str, object]:
         """Return the values that a call depends on, by the names that its inputs have."""
@@ -93,14 +95,16 @@ class Variables:
         return {name: value for name, value in found.items() if not isinstance(value, Incoming)}
 
     def _digests(self, values: Mapping[str, object]) -> Inputs:
-        inputs = {}
+        inputs: Inputs = {}
         for name, value in values.items():
             text = _Describer(whole=name[0] not in (HELD, HINT), objects=name[0] == HINT).text(
                 value
             )
-            # A later run has another secret, or none.
             masked = self._secrets.masked(text)
-            inputs[name if masked == text else HINT + name.lstrip(HELD + HINT)] = _digest(masked)
+            if masked == text:
+                inputs.setdefault(name, _digest(text))
+            else:  # a later run has another secret, or none
+                inputs |= {name: ANY, HINT + name.lstrip(HELD + HINT): _digest(masked)}
         return inputs
 
     def _held_by(self, function: Any, prefix: str, is_own: bool) -> Iterator[tuple[str, object]]:
@@ -161,8 +165,9 @@ class Variables:
 class Fit(NamedTuple):
     """How well a record fits a call. The least is the best."""
 
+    #: Whether they have inputs of other names: it is another line of code, or a deploy changed it.
+    other_shape: bool
     differing_hints: int
-    unshared_inputs: int
     other_branch: bool
     slot: int
 
@@ -202,8 +207,9 @@ class Unclaimed:
         self._by_input["", record.branch][slot] = None
         for name, digest in (record.inputs or {}).items():
             self._by_input[name, digest][slot] = None
-            self._digests[name].add(digest)
-            self._counts[name] += 1
+            if digest != ANY:
+                self._digests[name].add(digest)
+                self._counts[name] += 1
 
     def take(self, slot: int) -> Record:
         record = self.records.pop(slot)
@@ -229,15 +235,19 @@ class Unclaimed:
 
     def is_sure(self, fit: Fit, inputs: Inputs) -> bool:
         """Whether no call in another branch could fit the record better."""
-        if fit.differing_hints or not fit.other_branch:
-            return not fit.differing_hints
-        telling = (each for each in inputs.items() if len(self._digests[each[0]]) > 1)
+        firm = [each for each in inputs.items() if each[0][0] != HINT]
+        if fit.other_shape:
+            return False
+        if not fit.other_branch and (firm or not fit.differing_hints):
+            return True
+        evidence = firm if fit.differing_hints else inputs.items()
+        telling = (each for each in evidence if len(self._digests[each[0]]) > 1)
         return any(self._by_input.get(each) == {fit.slot: None} for each in telling)
 
     def difference(self, inputs: Inputs) -> str:
         """Return the name of an input in which a call differs from the first record."""
         first = next(iter(self.records.values()), Record()).inputs or {}
-        differing = [name for name in inputs if first.get(name, inputs[name]) != inputs[name]]
+        differing = [name for name in inputs if _differ(first.get(name, ANY), inputs[name])]
         return min(differing, key=lambda name: name[0] == HINT, default="its branch").lstrip(
             HELD + HINT
         )
@@ -250,17 +260,24 @@ class Unclaimed:
     def _fit(self, slot: int, inputs: Inputs, branch: str) -> Fit | None:
         record = self.records[slot]
         if record.inputs is None:  # of format 2, which went by order alone
-            return Fit(0, 0, False, slot)
-        hints = unshared = 0
+            return Fit(False, 0, False, slot)
+        hints = 0
         for name, digest in inputs.items():
-            stored = record.inputs.get(name)
             if name[0] == HINT:
-                hints += stored != digest and self._tells_apart(name)
-            elif stored is None:
-                unshared += 1
-            elif stored != digest and (record.ended or name[0] != HELD):
+                hints += _differ(record.inputs.get(name, "absent"), digest) and self._tells_apart(
+                    name
+                )
+            elif _differ(record.inputs.get(name, ANY), digest) and (
+                record.ended or name[0] != HELD
+            ):
                 return None
-        return Fit(hints, unshared, record.branch != branch, slot)
+        other_shape = any(name[0] != HINT for name in inputs.keys() ^ record.inputs.keys())
+        other_branch = record.branch != branch
+        return None if other_shape and other_branch else Fit(other_shape, hints, other_branch, slot)
+
+
+def _differ(one: str, other: str) -> bool:
+    return one != other and ANY not in (one, other)
 
 
 def _digest(text: str) -> str:

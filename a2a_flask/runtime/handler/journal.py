@@ -8,7 +8,6 @@ calls ``end``. ``hand_back`` then returns in the order of the first run.
 import sys
 import time
 import traceback
-import weakref
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -109,8 +108,10 @@ class Journal:
         :param acts: Whether its work acts on the world. The run then lasts until ``finish``.
         """
         frame, branch = self.frame, current_branch()
-        if branch is None or branch.owner() is not frame:
-            branch = Branch(weakref.ref(frame), "/")
+        if branch is None or branch.owner is not frame:
+            if branch and not branch.may_be_shared and frame in branch.owner.lineage:
+                raise RunEnded  # its step has ended, and no later run would make this call
+            branch = Branch(frame, "/")
         path = branch.path or ("/" if is_aside or branch.is_aside else "")
         lag = time.monotonic() - branch.idle_since
         yield from self._admit(frame)
@@ -201,7 +202,7 @@ class Journal:
 
     def check(self, frame: Frame) -> None:
         """Let the handler begin nothing once its run is over. Running steps go on."""
-        if frame.is_stopped or (self._is_closed and frame is self.top):
+        if frame.is_stopped or (self._is_closed if frame is self.top else frame.is_left):
             raise RunEnded
 
     def end_run(self, wait: Wait) -> bool:
@@ -219,6 +220,12 @@ class Journal:
         for frame in self.frame.lineage:
             frame.is_stopped = True
         raise RunEnded
+
+    def await_inner_steps(self, frame: Frame) -> Pausing[None]:
+        """Wait until the steps that a step has left running are saved."""
+        while frame in self._chapters and _is_busy(self._chapters[frame]):
+            yield 0.005, None
+            self._claim.check()
 
     def close(self) -> None:
         """Return once every step that has begun is saved. The handler may begin no other."""

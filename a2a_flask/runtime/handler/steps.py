@@ -107,6 +107,7 @@ class Step:
                             self._attempt.claim.sleep(self._backoff())
                         with self._try():
                             self._value = self._call()
+                        see_through(self._journal.await_inner_steps(self._tries[-1]))
                     self._save()
                     self._attempt.claim.flush()
                 see_through(self._hand_back())
@@ -205,6 +206,7 @@ class Step:
                             self._value = await _in_thread(self._call)
                         else:
                             self._value = await self._awaited(self._function(*self._args))
+                    await asee_through(journal.await_inner_steps(self._tries[-1]))
                 self._save()
                 await ablocking(claim.flush)
             await asee_through(self._hand_back())
