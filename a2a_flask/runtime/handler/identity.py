@@ -35,6 +35,7 @@ HELD: Final = "="
 HINT: Final = "~"
 #: In place of a digest: the input may have any value.
 ANY: Final = ""
+_COUNT: Final = "the number of arguments"
 
 _PLAIN: Final = (
     *(str, int, float, type(None), bytes, Decimal, UUID),
@@ -84,7 +85,7 @@ class Variables:
 
     def _of_call(self, function: object, args: Sequence[object]) -> dict[str, object]:
         """Return the values that a call depends on, by the names that its inputs have."""
-        found: dict[str, object] = {"the number of arguments": len(args)} if args else {}
+        found: dict[str, object] = {_COUNT: len(args)} if args else {}
         for place, value in enumerate(args, 1):
             found[f"argument {place}"] = value
             if not isinstance(value, _PLAIN):
@@ -165,7 +166,7 @@ class Variables:
 class Fit(NamedTuple):
     """How well a record fits a call. The least is the best."""
 
-    #: Whether they have inputs of other names: it is another line of code, or a deploy changed it.
+    #: Whether they have inputs of other names, as after a deploy.
     other_shape: bool
     differing_hints: int
     other_branch: bool
@@ -271,9 +272,16 @@ class Unclaimed:
                 record.ended or name[0] != HELD
             ):
                 return None
-        other_shape = any(name[0] != HINT for name in inputs.keys() ^ record.inputs.keys())
-        other_branch = record.branch != branch
-        return None if other_shape and other_branch else Fit(other_shape, hints, other_branch, slot)
+        if all(name[0] == HINT for name in inputs.keys() ^ record.inputs.keys()):
+            return Fit(False, hints, record.branch != branch, slot)
+        # A deploy may have rewritten the call, if it is next in line and has the same values.
+        is_next = slot == next(iter(self._by_input["", branch]), None)
+        fewer, more = sorted((_values(inputs), _values(record.inputs)), key=len)
+        return Fit(True, hints, False, slot) if is_next and fewer <= more else None
+
+
+def _values(inputs: Inputs) -> set[str]:
+    return {each for name, each in inputs.items() if name[0] != HINT and name != _COUNT} - {ANY}
 
 
 def _differ(one: str, other: str) -> bool:
