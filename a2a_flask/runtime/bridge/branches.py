@@ -48,7 +48,7 @@ class Branch:
 
     def fork(self, work: object, may_be_shared: bool) -> "Branch":
         # Counted by name, so that a library's own threads do not shift the handler's.
-        name = getattr(work, "__name__", "")
+        name = getattr(getattr(work, "func", work), "__name__", "")
         self._forks[name] += 1
         branch = Branch(self.owner, f"{self.path}/{name}{self._forks[name]}", self)
         branch.may_be_shared = may_be_shared or self.may_be_shared
@@ -85,7 +85,8 @@ def follow_branches() -> None:
         _follow_tasks()
 
 
-def _fork(work: object, may_be_shared: bool = False) -> Branch | None:
+def fork_for(work: object, may_be_shared: bool = False) -> Branch | None:
+    """Return a new branch for work that the caller is starting, if the caller is on one."""
     branch = _current.get()
     return branch.fork(work, may_be_shared) if branch else None
 
@@ -97,7 +98,7 @@ def _follow_threads() -> None:
 
     @wraps(start)
     def start_on_branch(thread: Any) -> None:
-        if branch := _fork(getattr(thread, "_target", None) or type(thread), may_be_shared=True):
+        if branch := fork_for(getattr(thread, "_target", None) or type(thread), may_be_shared=True):
             run = thread.run
 
             def run_on_branch() -> None:
@@ -109,7 +110,7 @@ def _follow_threads() -> None:
 
     @wraps(submit)
     def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if branch := _fork(work):
+        if branch := fork_for(work):
             # The thread that this may start belongs to the pool, and so to no branch.
             return on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
         return submit(pool, work, *args, **kwargs)
@@ -121,7 +122,7 @@ def _follow_threads() -> None:
 @cache
 def _follow_greenlets() -> None:
     def on_spawn(greenlet: Any) -> None:
-        if branch := _fork(getattr(greenlet, "_run", None), may_be_shared=True):
+        if branch := fork_for(getattr(greenlet, "_run", None), may_be_shared=True):
             given = greenlet.gr_context
             greenlet.gr_context = Context() if given is None else given.copy()
             greenlet.gr_context.run(_current.set, branch)
@@ -136,7 +137,7 @@ def _follow_tasks() -> None:
 
     @wraps(create_task)
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
-        token = _current.set(_fork(coro))
+        token = _current.set(fork_for(coro))
         try:
             return create_task(loop, coro, **options)
         finally:

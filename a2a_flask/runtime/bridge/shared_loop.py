@@ -13,6 +13,7 @@ from greenlet import getcurrent
 from ...concurrency import brief_lock, spawn
 from ..loop import Loop
 from . import under_gevent
+from .branches import fork_for, on_branch
 from .hogs import LIMIT_SECONDS, Hogs
 from .portal import InPortal, Portal
 
@@ -69,11 +70,12 @@ class _ThreadPerCall(ThreadPoolExecutor):
 
     def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> "Future[T]":
         future: Future[T] = Future()
+        branch = fork_for(work)
 
         def run() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(work(*args, **kwargs))
+                    future.set_result(on_branch(branch, work, *args, **kwargs))
                 except BaseException as error:
                     future.set_exception(error)
 
