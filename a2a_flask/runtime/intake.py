@@ -136,14 +136,15 @@ class Intake:
         # The hooks come before a refusal: they may forbid the skill, or answer the message.
         _screen_once(submission, message)
         answer = submission.answer_directly(message) if submission.answer_directly else None
-        if answer is not None:
-            return self._answer(scope, agent_message(answer, message.context_id), blank)
-        envelope.input = route.accept(message)
         task_id, created = new_id(), now()
         latest = self._latest_in(scope, given) if given.context_id else 0
         if latest and time_of(task_id) <= as_datetime(latest):
             created = max(created, latest + 1)
             task_id = _dated(task_id, created)
+        if answer is not None:
+            row = lifecycle.new_row(task_id, scope, message.context_id, created, answered=True)
+            return self._answer(row, message, agent_message(answer, row.context_id), blank)
+        envelope.input = route.accept(message)
         row = lifecycle.new_row(task_id, scope, message.context_id, created)
         message.task_id = task_id
         status = TaskStatus(state=row.state, timestamp=as_datetime(created))
@@ -238,14 +239,17 @@ class Intake:
         set_going()
         return subscription
 
-    def _answer(self, scope: Scope, answer: Message, blank: Receipt | None) -> Subscription | None:
-        """A direct message is stored only so that a repeat of its send gets the same one."""
-        row = lifecycle.new_row(new_id(), scope, answer.context_id, now(), answered=True)
-        if blank:
-            receipt = blank._replace(task_id=row.id, seq=1)
-            change = Change(row, None, 0, [entry_for(answer, 1)], receipt=receipt)
-            if self._writer.commit(change) is None:
-                return None
+    def _answer(
+        self, row: TaskRow, question: Message, answer: Message, blank: Receipt | None
+    ) -> Subscription | None:
+        """A direct message is stored for ``conversation()``, and for a repeat of its send."""
+        receipt = blank._replace(task_id=row.id, seq=1) if blank else None
+        asked = {notes.QUESTION: entry_for(question, 0).body}
+        if (
+            self._writer.commit(Change(row, None, 0, [entry_for(answer, 1)], asked, receipt))
+            is None
+        ):
+            return None
         subscription = self._follow(row.id, for_send=True)
         subscription.first, subscription.finished = answer, True
         return subscription

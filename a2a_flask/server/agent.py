@@ -192,7 +192,7 @@ class Agent:
 
         That includes a reply to a paused task, but not a repeat of an idempotency key. The
         function raises an ``A2AError`` to refuse the message, and returns nothing. What it puts
-        in ``incoming.secrets`` or ``incoming.metadata``, the handler finds on its ``turn``.
+        in ``incoming.secrets`` or ``incoming.carried``, the handler finds on its ``turn``.
         """
         self._definition.before_message.append(_plain(function))
         return function

@@ -4,18 +4,12 @@ Flask tears a request down after its reply is made, which for a blocking send is
 Running the app's teardown early would run it twice, and before its ``after_request`` functions.
 """
 
-import re
 from typing import Any, Final
 
 from flask import Flask, Request, has_request_context, request
 
-#: The WSGI key of the request's connections, each with whether it has only read.
+#: The WSGI key of the request's connections, each with whether it has only loaded rows.
 _CONNECTIONS: Final = "a2a_flask.connections"
-_READ: Final = re.compile(r"[\s(]*(SELECT|WITH)\b", re.IGNORECASE)
-#: Also finds FOR UPDATE, and the writes that a WITH can hold.
-_LOCKS_OR_WRITES: Final = re.compile(
-    r"\b(INSERT|UPDATE|DELETE|MERGE|SHARE|INTO|set_config|pg_\w*advisory\w*)\b", re.IGNORECASE
-)
 
 
 def watch(app: Flask, asked: Request) -> None:
@@ -30,16 +24,17 @@ def watch(app: Flask, asked: Request) -> None:
 
 
 def release(app: Flask, asked: Request) -> None:
-    """End the request's transaction, unless that would lose a change or a lock.
+    """End the request's transaction, if it has only loaded rows.
 
     Its objects stay in the session, and load themselves again if a later hook uses them.
     """
     connections = asked.environ.get(_CONNECTIONS, {})
-    only_read = [only_read for each, only_read in connections.items() if not each.closed]
-    if only_read and all(only_read):
+    only_loaded = [only_loaded for each, only_loaded in connections.items() if not each.closed]
+    if only_loaded and all(only_loaded):
         session = app.extensions["sqlalchemy"].session
         if not (session.new or session.dirty or session.deleted):
-            session.rollback()
+            # Not a rollback: the driver's own cursor can write without SQLAlchemy seeing it.
+            session.commit()
 
 
 def _transaction_begun(session: Any, transaction: Any, connection: Any) -> None:
@@ -50,8 +45,21 @@ def _transaction_begun(session: Any, transaction: Any, connection: Any) -> None:
     connections = request.environ[_CONNECTIONS]
     connections.setdefault(connection, True)
 
-    def note(connection: Any, cursor: Any, statement: str, *_: object) -> None:
-        if not _READ.match(statement) or _LOCKS_OR_WRITES.search(statement):
+    def note(connection: Any, cursor: Any, sql: str, values: Any, context: Any, many: bool) -> None:
+        if not _only_loads(getattr(context.compiled, "statement", None)):
             connections[connection] = False
 
     event.listen(connection, "before_cursor_execute", note)
+
+
+def _only_loads(statement: Any) -> bool:
+    """Whether it is a SELECT that SQLAlchemy built, with no lock, function or raw SQL in it."""
+    from sqlalchemy import FunctionElement, Select, TextClause, UpdateBase
+    from sqlalchemy.sql.visitors import iterate
+
+    return isinstance(statement, Select) and not any(
+        isinstance(each, FunctionElement | TextClause | UpdateBase)
+        or getattr(each, "is_literal", False)
+        or getattr(each, "_for_update_arg", None) is not None
+        for each in iterate(statement)
+    )

@@ -1,5 +1,6 @@
 """One authenticated request to an agent, whatever binding it came by."""
 
+import ipaddress
 import re
 from collections.abc import Collection
 from functools import lru_cache
@@ -30,6 +31,9 @@ NOT_HTTP: Final = "a2a_flask.not_http"
 
 #: A request that takes no more memory than this never waits for it.
 _LIGHT_BYTES: Final = 1024 * 1024
+#: Two strangers may well choose the same id, if it is shorter than this.
+_SHORTEST_ANONYMOUS_ID: Final = 16
+_PROXY_HEADERS: Final = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
 _VERSION: Final = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
 
 
@@ -138,6 +142,28 @@ class Call:
 
     def scope(self, tenant: str) -> Scope:
         return Scope(self.agent.id, tenant, self.caller)
+
+    def refuse_common_ids(self, ids: dict[str, str | None]) -> None:
+        """Anonymous callers are all one caller, so only their ids keep them apart."""
+        if self.caller or self.runtime.settings.open_task_list:
+            return
+        short = [path for path, each in ids.items() if each and len(each) < _SHORTEST_ANONYMOUS_ID]
+        if short and not self._is_from_this_machine():
+            problem = (
+                f"must have at least {_SHORTEST_ANONYMOUS_ID} characters from an anonymous caller, "
+                "or a stranger could choose the same. Send a UUID; or have the server "
+                "authenticate its callers, or set A2A_OPEN_TASK_LIST if they may share tasks"
+            )
+            raise InvalidParamsError(violations=dict.fromkeys(short, problem))
+
+    def _is_from_this_machine(self) -> bool:
+        if any(name in self.request.headers for name in _PROXY_HEADERS):
+            return False
+        try:
+            address = ipaddress.ip_address(self.request.remote_addr or "")
+        except ValueError:  # a Unix socket, which as a rule has a proxy at its other end
+            return False
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
     def settle_version(self, implied: str, offered: Collection[str]) -> None:
         """``implied`` is the version that the method or path belongs to."""

@@ -25,6 +25,7 @@ def list_tasks(call: Call, request: ListTasksRequest) -> ListTasksResponse:
     if not (call.caller or request.context_id or call.runtime.settings.open_task_list):
         problem = "is required of an anonymous caller, unless the server sets A2A_OPEN_TASK_LIST"
         raise InvalidParamsError(violations={"contextId": problem})
+    call.refuse_common_ids({"contextId": request.context_id})
 
     store, after = call.runtime.store, request.status_timestamp_after
     search = Search(

@@ -18,6 +18,7 @@ from ..protocol.errors import (
 from ..protocol.fold import fold, with_history
 from ..protocol.forms import JSON, form_in
 from ..protocol.messages import Message, Role, Task
+from ..protocol.operations import IDEMPOTENCY_HEADER
 from ..runtime.eventlog.entries import event_in
 from ..runtime.eventlog.notes import Envelope
 from ..runtime.eventlog.runs import join_runs
@@ -76,6 +77,13 @@ def _submit(
     runtime, scope = call.runtime, call.scope(request.tenant)
     check_message(call.agent, request.message, partial(_has_form, call, scope))
     check_history_length(configuration.history_length, "configuration.historyLength")
+    message, key = request.message, call.idempotency_key
+    names: dict[str, str | None] = {IDEMPOTENCY_HEADER: key}
+    if not message.task_id:  # a reply is kept apart by its task's id
+        names["message.contextId"] = message.context_id
+        if runtime.settings.dedupe_messages and not key:
+            names["message.messageId"] = message.message_id
+    call.refuse_common_ids(names)
     envelope = Envelope(
         metadata=request.metadata or {},
         extensions=call.extensions,
@@ -83,9 +91,7 @@ def _submit(
         trace=tracing.trace_headers(call.trace),
         address=call.address,
     )
-    submission = Submission(
-        scope, request.message, envelope, call.idempotency_key, runtime.settings.dedupe_messages
-    )
+    submission = Submission(scope, message, envelope, key, runtime.settings.dedupe_messages)
     submission.history_length = configuration.history_length
     if webhook := configuration.task_push_notification_config:
         path = "configuration.taskPushNotificationConfig."

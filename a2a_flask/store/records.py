@@ -59,7 +59,7 @@ class Phase(IntEnum):
     PAUSED = 2
     ENDED = 3
     COMPACTED = 4  # ended, with its log folded into one entry
-    ANSWERED = 5  # no task, but a direct message, kept for a repeat of its idempotency key
+    ANSWERED = 5  # no task, but a direct message, kept for its conversation and for a repeat
     PARKED = 6  # its handler waits for a wake or a time, and the task is WORKING
     ASKING = 7  # the same, but the task is paused: its handler waits for its caller
     HELD = 8  # it may not start until the earlier tasks of its context are at rest
@@ -101,14 +101,14 @@ class TaskRow(NamedTuple):
 
     @property
     def is_listed(self) -> bool:
-        """A direct message is in nobody's list."""
+        """A direct message is in nobody's list of tasks."""
         return self.phase is not Phase.ANSWERED
 
     @property
     def listed_under(self) -> tuple[str, str]:
         """The keys of its caller and its context."""
         if not self.is_listed:
-            return "", ""
+            return "", self.scope.key_for("answers", self.context_id)
         return self.scope.key, self.scope.key_for("context", self.context_id)
 
 
@@ -253,10 +253,12 @@ class Search:
     context_id: str | None = None
     state: TaskState | None = None
     since: int | None = None
+    #: Find the context's direct messages instead.
+    answers: bool = False
 
     @property
     def key(self) -> str:
         """What the tasks are listed under."""
         if self.context_id is None:
             return self.scope.key
-        return self.scope.key_for("context", self.context_id)
+        return self.scope.key_for("answers" if self.answers else "context", self.context_id)

@@ -114,3 +114,15 @@ def test_the_order_is_the_stores_though_a_servers_clock_is_behind(
         assert send("second", 2).data == ["ask", "first"]
         assert send("reply", 3, task=paused).data == ["first", "second", "ask"]
         assert send("last", 0).data == ["ask", "reply", "first", "second"]
+
+
+def test_a_message_that_was_answered_directly_is_in_it_but_is_no_task(make_app, any_database):
+    agent = Agent("Desk", "Answers some at once.")
+    agent.before_task(lambda incoming: "Nine to five" if incoming.text == "Hours?" else None)
+    agent.handler(lambda turn: [message.text for message in turn.conversation()])
+    app = make_app(agent, A2A_DATABASE_URL=any_database)
+    alice, bob = (connect(app, caller=name) for name in ("alice", "bob"))
+    context_id = alice.send("Hours?").context_id
+    assert alice.send("Again", context_id=context_id).data == ["Hours?", "Nine to five"]
+    assert bob.send("Again", context_id=context_id).data == []
+    assert len(list(alice.list_tasks(context_id=context_id))) == len(list(alice.list_tasks())) == 1

@@ -65,13 +65,14 @@ def test_each_turn_gets_what_was_carried_from_its_own_request(reach, make_app):
 
     @agent.before_message
     def carry(incoming):
-        incoming.metadata["locale"] = request.headers.get("X-Locale")
+        if locale := request.headers.get("X-Locale"):
+            incoming.carried["locale"] = locale
         if token := request.headers.get("X-Token"):
             incoming.secrets["token"] = token
 
     @agent.handler
     def ask_on(turn):
-        seen.append((turn.secrets.get("token"), turn.metadata["locale"]))
+        seen.append((turn.secrets.get("token"), turn.carried.get("locale")))
         return InputRequired("And then?")
 
     client = reach(make_app(agent))()

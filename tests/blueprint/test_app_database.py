@@ -91,7 +91,7 @@ def test_waiting_requests_and_turns_hold_no_connection(shop, serve, stack, bindi
     assert signed == ["alice"] * CALLERS
 
 
-@pytest.mark.parametrize("how", ["pending", "flushed", "statement", "connection"])
+@pytest.mark.parametrize("how", ["pending", "flushed", "statement", "connection", "cursor"])
 def test_a_change_that_a_hook_commits_afterwards_is_not_lost(shop, how):
     session, insert = shop.db.session, "INSERT INTO user (name) VALUES ('audit')"
 
@@ -106,6 +106,8 @@ def test_a_change_that_a_hook_commits_afterwards_is_not_lost(shop, how):
             session.execute(shop.db.text(insert))
         elif how == "connection":
             session.connection().exec_driver_sql(insert)
+        elif how == "cursor":
+            session.connection().connection.cursor().execute(insert)
 
     @shop.app.after_request
     def commit(response):
@@ -118,3 +120,28 @@ def test_a_change_that_a_hook_commits_afterwards_is_not_lost(shop, how):
 
     with shop.app.app_context():
         assert shop.names() == ["alice", "audit"]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("as_text", [True, False])
+def test_a_select_that_writes_is_the_apps_to_commit_or_undo(shop, as_text, ending):
+    db = shop.db
+
+    @shop.app.before_request
+    def debit():
+        raw = db.session.connection().connection.driver_connection
+        raw.create_function(
+            "debit", 0, lambda: raw.execute("UPDATE user SET name = 'poor'").rowcount
+        )
+        db.session.execute(db.text("SELECT debit()") if as_text else db.select(db.func.debit()))
+
+    @shop.app.after_request
+    def end(response):
+        getattr(db.session, ending if "user" in g else "rollback")()
+        return response
+
+    shop.go.set()
+    connect(shop.app, token="any").send("hi")
+
+    with shop.app.app_context():
+        assert shop.names() == ["poor" if ending == "commit" else "alice"]

@@ -28,6 +28,8 @@ WORKFLOW: Final = "workflow"
 RETRIES: Final = "retries"
 #: The class of the ``exception`` that failed the task, and the ``step`` that raised it.
 FAILURE: Final = "failure"
+#: The caller's message, for a direct message that answered it.
+QUESTION: Final = "question"
 #: The id of the failed task that this one takes up.
 RETRY_OF: Final = "retry-of"
 #: A compacted failed task's messages, attempts and waits, for its timeline.
@@ -116,6 +118,7 @@ class Envelope(Struct):
     """What came with a message. It is stored, since the turn may run in another process."""
 
     metadata: dict[str, Any] = {}
+    carried: dict[str, Any] = {}
     extensions: list[str] = []
     accepted_output_modes: list[str] = []
     trace: dict[str, str] = {}
@@ -130,8 +133,8 @@ class Envelope(Struct):
     def to_note(self) -> bytes:
         members = structs.asdict(self).items()
         stored = {name: value for name, value in members if value and name != "secrets"}
-        # A hook or a schema may have put anything into these two.
-        in_doubt = self.metadata or self.input
+        # A hook or a schema may have put anything into these.
+        in_doubt = self.metadata or self.carried or self.input
         return jsontext.encode(stored) if in_doubt else jsontext.encode_checked(stored)
 
 

@@ -51,10 +51,9 @@ class Housekeeper:
         """Do one round."""
         store, days = self._store, self._settings.retention_days
         for agent in self._agents:
-            delete(store, self._files, older_than(store, agent, Phase.ANSWERED, DAY))
             if days is not None:
                 cutoff = now() - days * DAY * 1000
-                for phase in (Phase.COMPACTED, Phase.ENDED):
+                for phase in (Phase.ANSWERED, Phase.COMPACTED, Phase.ENDED):
                     rows = store.each_in_phase(agent, phase)
                     delete(store, self._files, over_by(store, rows, cutoff))
         self._cancel_unanswered()

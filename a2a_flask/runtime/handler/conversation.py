@@ -4,7 +4,9 @@ from ...protocol.errors import TaskNotFoundError
 from ...protocol.messages import Artifact, Message, Role, Task
 from ...protocol.states import TaskState
 from ...store.base import PAGE, Store
-from ...store.records import Position, Scope, Search, TaskRow
+from ...store.records import Entry, Phase, Position, Scope, Search, TaskRow
+from ..eventlog import notes
+from ..eventlog.entries import event_in
 from ..eventlog.folding import Origin, Origins
 from ..eventlog.snapshots import read_task, read_with_origins
 from ..lineage import retried_as
@@ -18,12 +20,9 @@ class Conversations:
         self._store = store
 
     def rows(self, scope: Scope, context_id: str) -> list[TaskRow]:
-        rows: list[TaskRow] = []
-        while True:
-            position = Position(rows[-1].updated, rows[-1].id) if rows else None
-            rows += (page := self._store.search(Search(scope, context_id), position, PAGE))
-            if len(page) < PAGE:
-                return rows
+        """Return the rows of a context's tasks, and of its direct messages."""
+        searches = (Search(scope, context_id, answers=answers) for answers in (False, True))
+        return [row for search in searches for row in self._all(search)]
 
     def task(self, scope: Scope, task_id: str) -> Task | None:
         row = self._store.task(task_id, scope)
@@ -36,10 +35,22 @@ class Conversations:
         """Return a task as messages. One that was retried has none: its retry has them."""
         if retried_as(self._store, row):
             return []
+        if row.phase is Phase.ANSWERED:
+            asked = self._store.note(row.id, notes.QUESTION)
+            entries = [Entry(0, row.state, asked), *self._store.log(row)] if asked else []
+            return [each for each in map(event_in, entries) if isinstance(each, Message)]
         try:
             return exchanges(*read_with_origins(self._store, row))
         except TaskNotFoundError:
             return []
+
+    def _all(self, search: Search) -> list[TaskRow]:
+        rows: list[TaskRow] = []
+        while True:
+            position = Position(rows[-1].updated, rows[-1].id) if rows else None
+            rows += (page := self._store.search(search, position, PAGE))
+            if len(page) < PAGE:
+                return rows
 
 
 def exchanges(task: Task, origins: Origins) -> list[Message]:

@@ -29,6 +29,8 @@ class Incoming:
         self.skill = envelope.skill or None
         #: The request's metadata. The message has its own.
         self.metadata = envelope.metadata
+        #: JSON that a hook sets for the handler, such as the caller's role. No caller can write it.
+        self.carried = envelope.carried
         #: The URIs of the extensions that the caller asked for and the agent declares.
         self.extensions = list(envelope.extensions)
         #: The media types that the caller can take; empty if it did not say.
