@@ -19,6 +19,8 @@ SERVICE: Final = f"{PACKAGE}.A2AService"
 STATUS_TRAILER: Final = "grpc-status-details-bin"
 RETRY_INFO: Final = "type.googleapis.com/google.rpc.RetryInfo"
 
+#: Protobuf has only doubles in data. They hold every integer up to this one.
+_MAX_EXACT: Final = 2**53
 _MAX_MESSAGE_BYTES: Final = 600
 _MAX_DETAIL_BYTES: Final = 1400
 
@@ -77,10 +79,11 @@ def method_path(operation: Operation) -> str:
 
 
 def to_protobuf(model: type[Any], document: dict[str, Any]) -> bytes:
-    """Raises ``ValueError`` for what protobuf cannot hold, such as a number beyond a double."""
+    """Raises ``ValueError`` for what protobuf cannot hold, such as data nested too deeply."""
     try:
-        data: bytes = json_format.ParseDict(document, CLASSES[model]()).SerializeToString()
-    except (json_format.Error, OverflowError) as error:
+        message = json_format.ParseDict(_with_all_digits(document), CLASSES[model]())
+        data: bytes = message.SerializeToString()
+    except (json_format.Error, RecursionError) as error:
         raise ValueError(f"it cannot be written as protobuf: {error}") from None
     return data
 
@@ -94,13 +97,22 @@ def from_protobuf(model: type[Any], data: bytes) -> dict[str, Any]:
     return {key: _with_integers(value) for key, value in document.items()}
 
 
+def _with_all_digits(value: Any) -> Any:
+    """An integer that a double might round goes as a string, as ProtoJSON's int64 does."""
+    if isinstance(value, dict):
+        return {key: _with_all_digits(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_all_digits(item) for item in value]
+    return str(int(value)) if isinstance(value, int) and abs(value) > _MAX_EXACT else value
+
+
 def _with_integers(value: Any) -> Any:
-    """Protobuf has only doubles in data. A handler should see 42 on every binding, not 42.0."""
+    """A handler should see 42 on every binding, not 42.0."""
     if isinstance(value, dict):
         return {key: _with_integers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_integers(item) for item in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= _MAX_EXACT
     return int(value) if is_whole else value
 
 

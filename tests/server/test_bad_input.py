@@ -251,8 +251,20 @@ def test_a_long_error_fits_the_trailers_of_grpc(refusing, over_grpc):
         assert absence.value.metadata == {"taskId": "😀" * 255}
 
 
+def test_an_integer_beyond_a_double_keeps_its_digits_over_grpc(app, over_grpc):
+    numbers = {"n": [2**53, 2**53 + 1, -(2**53) - 1, 10**400]}
+    carried = {"n": [2**53, "9007199254740993", "-9007199254740993", str(10**400)]}
+    http = app.test_client()
+    task = send(http, parts=[{"data": numbers}], metadata=numbers)
+    read = over_grpc.get_task(task["id"]).history[0]
+    assert read.parts[0].data == read.metadata == carried
+    task = over_grpc.send(p.Message(parts=[p.Part(data=numbers)], metadata=numbers))
+    written = http.get(f"/tasks/{task.id}").json["history"][0]
+    assert written["parts"][0]["data"] == written["metadata"] == carried
+
+
 def test_data_that_protobuf_cannot_carry_is_left_to_http(app, over_grpc):
-    task = send(app.test_client(), parts=[{"data": 10**400}])
+    task = send(app.test_client(), parts=[{"data": json.loads("[" * 59 + "]" * 59)}])
     with pytest.raises(p.UnsupportedOperationError, match="use HTTP"):
         over_grpc.get_task(task["id"])
 
