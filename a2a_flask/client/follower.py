@@ -171,20 +171,22 @@ class Follower:
             self._disconnect()
 
     def _next_message(self) -> Iterator[Event]:
-        """A direct answer may come in pieces, and its stream may stay open after the last."""
+        """Read on after a direct message, which may be the first piece of the answer."""
         if self._source is None:
             raise TransportError(_CUT)
-        # One message is as a rule the whole answer. After two, a pause may be a model's.
-        patience = GRACE_SECONDS * (3 if self._transcript.count > 1 else 1)
-        silence, started = threading.Timer(patience, self._interrupt), time.monotonic()
+        # By the protocol one message is the whole answer, even if its stream stays open.
+        # Of an answer in pieces, only the stream's end says that it is whole.
+        in_pieces = self._transcript.count > 1
+        silence = threading.Timer(GRACE_SECONDS, self._interrupt)
         silence.daemon = True
-        silence.start()
+        if not in_pieces:
+            silence.start()
         try:
             heard = next(self._source, None)
         except TransportError:
-            heard, was_silent = None, time.monotonic() - started >= patience
-            if self._transcript.count > 1 and not (was_silent or self.closed.is_set()):
+            if in_pieces and not self.closed.is_set():
                 raise
+            heard = None
         finally:
             silence.cancel()
         if heard is None:

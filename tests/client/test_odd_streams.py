@@ -78,23 +78,35 @@ def test_a_progress_note_is_not_the_answer_of_one_of_ours_or_of_a_failure(peer):
 
 
 @pytest.mark.parametrize("pieces", [["Sunny"], ["S", "un", "ny"]])
-@pytest.mark.parametrize("closes", [True, False])
-def test_a_direct_answer_is_whole_and_does_not_hang(peer, client, over, pieces, closes):
-    if closes:
-        peer.stream(*messages(*pieces))
-    else:
-        peer.replies.append(stays_open(over, *messages(*pieces)))
+def test_a_direct_answer_is_whole(peer, client, pieces):
+    peer.stream(*messages(*pieces))
     stream = client.stream("x")
     assert (list(stream.iter_text()), stream.result().text) == (pieces, "Sunny")
 
 
+def test_a_single_message_is_the_answer_though_its_stream_stays_open(peer, client, over):
+    peer.replies.append(stays_open(over, *messages("Sunny")))
+    assert texts(client.stream("x")) == ("Sunny", "Sunny")
+
+
+def test_silence_ends_no_answer_that_comes_in_pieces(peer, over):
+    peer.replies.append(stays_open(over, *messages("Do ", "pay")))
+    with pytest.raises(p.DeadlineError):
+        Client(peer.url, timeout=(10, 1)).stream("x").result()
+
+
 def test_so_it_is_over_grpc(stack):
+    answers = [["Sunny"], ["Do ", "pay"]]
+
     def stream(request, context):
         context.add_callback((left := threading.Event()).set)
-        yield from (protobuf.to_protobuf(p.StreamResponse, m) for m in messages("Sun", "ny"))
+        yield from (protobuf.to_protobuf(p.StreamResponse, m) for m in messages(*answers.pop(0)))
         left.wait()
 
-    assert texts(grpc_agent(stack, SendStreamingMessage=stream)().stream("x")) == ("Sunny",) * 2
+    connect = grpc_agent(stack, SendStreamingMessage=stream)
+    assert texts(connect().stream("x")) == ("Sunny", "Sunny")
+    with pytest.raises(p.DeadlineError):
+        connect(timeout=(10, 1)).stream("x").result()
 
 
 def test_a_direct_answer_that_is_cut_in_mid_flow_raises(peer, client):
