@@ -28,7 +28,7 @@ from .credentials import Origin
 from .discovery import Discovery, FetchedCard, read_card
 from .http import Http
 from .links import Link, Options, links_to
-from .oauth import renewing
+from .oauth import await_token, renewing
 from .repairs.replies import repair_reply
 from .repairs.streams import says_final
 from .retry import with_retries
@@ -79,6 +79,7 @@ class Connection:
         with self._fetching:
             known = self._fetched
             if known is None or (revalidate and not self.card_is_fresh):
+                await_token(self.options.auth, self.options.retry_for)
                 fetched = renewing(self.options.auth, partial(self._source.fetch, known))
                 if known and fetched.card == known.card:
                     fetched.card = known.card

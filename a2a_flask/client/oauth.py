@@ -11,7 +11,8 @@ from requests.auth import AuthBase
 from ..extras import require
 from ..protocol.errors import TransportError, UnauthenticatedError, rebuild
 from .credentials import Origin, checked_token
-from .http import transport_error
+from .http import seconds_until, transport_error
+from .retry import Backoff
 from .sending import as_list
 
 T = TypeVar("T")
@@ -19,6 +20,12 @@ T = TypeVar("T")
 _TIMEOUT: Final = 30
 #: A token is replaced this long before it expires, or halfway through a shorter life.
 _MARGIN_SECONDS: Final = 60
+#: The errors of RFC 6749 that stand for a 500 and a 503.
+_PASSING: Final = ("server_error", "temporarily_unavailable")
+
+
+class _BusyError(TransportError):
+    """The token server has answered, and may give a token later."""
 
 
 class ClientCredentials(AuthBase):
@@ -68,9 +75,18 @@ class ClientCredentials(AuthBase):
     def _fetch(self) -> tuple[str, float]:
         from authlib.integrations.requests_client import OAuth2Session, OAuthError
 
-        server = f"The token server {self._origin}"
+        server, retry_after = f"The token server {self._origin}", None
+
+        def check_status(response: requests.Response) -> requests.Response:
+            nonlocal retry_after
+            retry_after = seconds_until(response.headers.get("Retry-After"))
+            if response.status_code == 429 or response.status_code >= 500:
+                raise _BusyError(f"{server} failed with HTTP {response.status_code}.")
+            return response
+
         try:
             with OAuth2Session(*self._client, scope=self._scope) as session:
+                session.register_compliance_hook("access_token_response", check_status)
                 granted = session.fetch_token(
                     self._url,
                     grant_type="client_credentials",
@@ -81,15 +97,31 @@ class ClientCredentials(AuthBase):
             lifetime = float(granted.get("expires_in") or "inf")
             return checked_token(granted["access_token"]), lifetime
         except OAuthError as error:
-            raise rebuild(UnauthenticatedError, f"{server} says {error.error}", None) from None
-        except requests.HTTPError:
-            failure = TransportError(f"{server} failed.")
-        except (ValueError, KeyError, TypeError, AttributeError):
+            refusal = f"{server} says {error.error}"
+            if error.error not in _PASSING:
+                raise rebuild(UnauthenticatedError, refusal, None) from None
+            failure: TransportError = _BusyError(refusal)
+        except _BusyError as error:
+            failure = error
+        except (requests.HTTPError, ValueError, KeyError, TypeError, AttributeError):
             failure = TransportError(f"{server} sent no token.", permanent=True)
         except requests.RequestException as error:
             failure = transport_error(error, self._origin)
         failure.maybe_delivered = False  # to the agent
+        failure.retry_after = retry_after
         raise failure
+
+
+def await_token(auth: Any, seconds: float) -> None:
+    """Wait out a busy token server, ahead of a call that is not tried again."""
+    backoff = Backoff(seconds)
+    while isinstance(auth, ClientCredentials):
+        try:
+            auth._current()
+            return
+        except _BusyError as error:
+            if not backoff.wait(error.retry_after):
+                raise
 
 
 def renewing(auth: Any, attempt: Callable[[], T]) -> T:

@@ -103,10 +103,43 @@ def test_a_failing_token_server_is_named_and_the_secret_goes_nowhere_else(
         (serve(Response(status=500)), SECRET, p.TransportError, "failed"),
         (serve(redirect(peer.url, 307)), SECRET, p.TransportError, "sent no token"),
     ]:
+        auth = ClientCredentials(token_url, "me", secret)
         with pytest.raises(error, match=words) as failure:
-            Client(peer.url, auth=ClientCredentials(token_url, "me", secret)).send("x")
+            Client(peer.url, auth=auth, retry_for=0).send("x")
         assert SECRET not in "".join(traceback.format_exception(failure.value))
     assert peer.requests == []
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (429, "Slow down"),
+        (429, '{"error": "too_many_requests"}'),
+        (400, '{"error": "temporarily_unavailable"}'),
+        (503, '{"error": "temporarily_unavailable"}'),
+    ],
+)
+def test_a_busy_token_server_is_asked_again_when_it_says(issuer, url, serve, status, body):
+    replies = [Response(body, status, {"Retry-After": "3600"}), Response(body, status), issuer]
+    auth = ClientCredentials(serve(lambda *call: replies.pop(0)(*call)), "me", SECRET)
+    with pytest.raises(p.TransportError, match="token server") as failure:
+        Client(url, auth=auth).send("a")
+    assert (failure.value.retry_after, failure.value.maybe_delivered) == (3600, False)
+    client = Client(url, auth=auth)
+    assert client.send("a").text == "a"
+    issuer.good, replies[:] = None, [Response(body, status), issuer]
+    assert client.send("b").text == "b"
+
+
+def test_the_id_and_the_secret_are_form_encoded(peer, serve):
+    @Request.application
+    def echo(request):
+        token = f"{request.authorization.username}/{request.authorization.password}"
+        return Response(json.dumps({"access_token": token.encode().hex()}))
+
+    peer.result(snapshot("COMPLETED"))
+    Client(peer.url, auth=ClientCredentials(serve(echo), "a:b", "c+d%")).send("x")
+    assert bytes.fromhex(peer.requests[0].authorization.token) == b"a%3Ab/c%2Bd%25"
 
 
 def test_the_command_takes_a_client_an_endpoint_and_a_version(issuer, url, peer):
