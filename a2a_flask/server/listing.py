@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Final
 
 from ..protocol.errors import InvalidParamsError, TaskNotFoundError
+from ..protocol.messages import Artifact
 from ..protocol.requests import ListTasksRequest, ListTasksResponse
 from ..runtime.eventlog.entries import EPOCH
 from ..runtime.eventlog.snapshots import read_task
@@ -15,6 +17,13 @@ from .call import Call, check_history_length
 _DEFAULT_PAGE: Final = 50
 _MAX_PAGE: Final = 100
 _TOKEN: Final = re.compile(r"([0-9]{1,15})\.([0-9a-f-]{36})\.([0-9]{1,9})\.[0-9a-f]{16}")
+
+
+class _Written(list[Artifact]):
+    """Written as ``[]`` when empty. The codec leaves out a list that is false."""
+
+    def __bool__(self) -> bool:
+        return True
 
 
 def list_tasks(call: Call, request: ListTasksRequest) -> ListTasksResponse:
@@ -45,6 +54,8 @@ def list_tasks(call: Call, request: ListTasksRequest) -> ListTasksResponse:
     for row in rows[:size]:
         with suppress(TaskNotFoundError):  # purged since the search
             tasks.append(read_task(store, row, artifacts=artifacts, history=history))
+    if artifacts:  # A2A 3.1.4: a task that has none says so
+        tasks = [replace(task, artifacts=_Written(task.artifacts)) for task in tasks]
     last = rows[size - 1] if len(rows) > size else None
     token = _token(Position(last.updated, last.id), total, search) if last else ""
     return ListTasksResponse(tasks=tasks, next_page_token=token, page_size=size, total_size=total)

@@ -94,6 +94,16 @@ def test_a_body_may_not_contradict_its_path(http):
     assert bad_fields(http.post("/tasks/a:cancel", json={"id": "b"}).json) == ["id"]
 
 
+def test_a_task_with_no_artifacts_says_so_only_if_they_are_asked_for(http):
+    send(http, "ask", contextId="c")
+    assert "artifacts" not in http.get("/tasks?contextId=c").json["tasks"][0]
+    params = {"contextId": "c", "includeArtifacts": True}
+    assert http.get("/tasks", query_string=params).json["tasks"][0]["artifacts"] == []
+    call = {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": params}
+    listed = http.post("/", json=call, headers={"A2A-Version": "1.0"}).json["result"]
+    assert listed["tasks"][0]["artifacts"] == []
+
+
 def test_filters_come_from_the_query_in_either_spelling(http):
     done, paused = send(http, contextId="c"), send(http, "ask", contextId="c")
 
