@@ -86,12 +86,20 @@ class Broker:
         return False
 
     def _connection_to(self, address: int) -> Any:
+        theirs = self._celery.conf.broker_transport_options
         options = {
             "socket_timeout": self._timeout,
             "socket_connect_timeout": self._timeout,
             # Without this, AMQP has no reply to a message, and so no silence to notice.
             "confirm_publish": True,
-            **self._celery.conf.broker_transport_options,
+            **theirs,
+            # SQS reads only this. botocore would wait a minute, and then try again.
+            "client-config": {
+                "connect_timeout": self._timeout,
+                "read_timeout": self._timeout,
+                "retries": {"total_max_attempts": 1},
+                **(theirs.get("client-config") or {}),
+            },
         }
         connection = self._celery.connection_for_write(
             connect_timeout=self._timeout, transport_options=options
