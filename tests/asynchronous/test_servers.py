@@ -2,6 +2,7 @@
 
 import re
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +90,31 @@ def test_asyncio_may_be_imported_before_gevent_patches(start, tmp_path):
     (tmp_path / "early.py").write_text("import asyncio")
     server, client = start(arguments=["-c", str(tmp_path / "early.py")])
     assert_all_kinds_meet(client, server.url)
+
+
+ON_UVLOOP = """
+from gevent import monkey; monkey.patch_all()
+{first}
+from tests.asynchronous.mixed import create_app; create_app()
+import asyncio, gevent, uvloop
+from fsspec.asyn import get_loop, sync
+
+async def meet():
+    other = gevent.spawn(lambda: "met")
+    while not other.ready():
+        await asyncio.sleep(0.01)
+    return other.value
+
+asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+print(asyncio.run(meet()), uvloop.run(meet()), sync(get_loop(), meet))
+"""
+
+
+@pytest.mark.parametrize("first", ["", "import uvloop"])
+def test_uvloop_does_not_freeze_other_greenlets(first, config):
+    command = [sys.executable, "-c", ON_UVLOOP.format(first=first)]
+    said = subprocess.check_output(command, env=flask_environment(config), text=True, timeout=30)
+    assert said == "met met met\n"
 
 
 def test_a_loop_that_the_app_started_first_goes_on(start):

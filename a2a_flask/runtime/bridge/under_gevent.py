@@ -58,8 +58,24 @@ def _adapt_asyncio() -> None:
         set_running_loop(loop)
 
     events._set_running_loop = on_start_or_stop
+    # uvloop may have been imported already, or be imported later.
+    for kind in events.AbstractEventLoop.__subclasses__():
+        _replace_if_uvloop(kind)
+    events.AbstractEventLoop.__init_subclass__ = classmethod(_replace_if_uvloop)
     if os.name == "posix":
         _adapt_subprocesses()
+
+
+def _replace_if_uvloop(kind: Any) -> None:
+    """uvloop waits in C, which stops every greenlet. Whoever asks for it gets asyncio's loop."""
+
+    def standard_loop(_: type) -> object:
+        standard = sys.modules["asyncio"].SelectorEventLoop
+        vars(sys.modules["uvloop"])["Loop"] = standard  # ``uvloop.run`` checks its loop's class
+        return standard()
+
+    if kind.__module__ == "uvloop":
+        kind.__new__ = staticmethod(standard_loop)
 
 
 def _adapt_subprocesses() -> None:
