@@ -46,8 +46,16 @@ def stack():
 
 
 @pytest.fixture
-def new_database(stack, tmp_path):
-    return lambda kind="sqlite": stack.enter_context(fresh_database(kind, tmp_path))
+def new_database(request, stack, tmp_path):
+    def new(kind="sqlite"):
+        # The tests of earlier releases take URLs as those did, without accept_loss.
+        if kind == "redis" and request.path.name.startswith(("test_format_", "test_upgrade")):
+            from tests.support.own_servers import redis_server  # imports the optional drivers
+
+            return f"{stack.enter_context(redis_server())}?prefix=a2a_test"
+        return stack.enter_context(fresh_database(kind, tmp_path))
+
+    return new
 
 
 @pytest.fixture(params=ALL_KINDS)

@@ -60,7 +60,7 @@ jobs:
       - name: Install the programs that tests start
         run: |
           sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends nginx redis-server wrk
+          sudo apt-get install --yes --no-install-recommends nginx pgbouncer redis-server wrk
           chromium --version # comes with the runner's image
       - run: .ci/run ${{ matrix.target }}
         env:

@@ -56,9 +56,9 @@ def require_version(product: str, version: str, lowest: tuple[int, ...]) -> None
         raise UnfitError(f"a2a-flask needs {product} {needed} or later, and this is {version}.")
 
 
-def bad_option(error: Exception) -> StoreError:
+def bad_option(error: Exception) -> UnfitError:
     """A driver's complaint about an argument, which only the URL can have given it."""
-    return StoreError(f"The database's URL has an option that its driver refuses: {error}")
+    return UnfitError(f"The database's URL has an option that its driver refuses: {error}")
 
 
 class Feed(ABC):

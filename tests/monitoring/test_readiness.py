@@ -62,7 +62,7 @@ def test_the_reason_holds_nothing_of_the_stores_address(make_app, serve):
 
 def test_a_store_that_can_only_be_read_is_not_enough(make_app, serve, tmp_path):
     with Broker(tmp_path) as server, redis.Redis.from_url(server.ready().url) as admin:
-        url = serve(make_app(A2A_DATABASE_URL=server.url, A2A_LEASE_SECONDS=6, **HEALTH))
+        url = serve(make_app(A2A_DATABASE_URL=server.store_url, A2A_LEASE_SECONDS=6, **HEALTH))
         eventually(lambda: reason(url) is None)
         admin.config_set("min-replicas-to-write", 1)
         eventually(lambda: reason(url) == "the store takes no writes")

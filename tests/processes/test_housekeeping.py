@@ -120,14 +120,14 @@ def test_our_client_resumes_from_a_snapshot_when_a_worker_has_compacted_the_log(
 def test_a_full_redis_deletes_for_every_agent_though_it_cannot_compact(
     make_app, tidy_after, stack, tmp_path
 ):
-    url, second = stack.enter_context(Broker(tmp_path)).ready().url, scripted_agent("Second")
-    app = make_app(A2A_DATABASE_URL=url, A2A_RETENTION_DAYS=1)
+    server, second = stack.enter_context(Broker(tmp_path)).ready(), scripted_agent("Second")
+    app = make_app(A2A_DATABASE_URL=server.store_url, A2A_RETENTION_DAYS=1)
     app.register_blueprint(second.blueprint, url_prefix="/second")
     connect(app).send("due for compaction")
     store = app.extensions["a2a_flask"].runtime.store
     two_days_ago = now() - 2 * DAY * 1000
     expired = create(store, scope=Scope("Second"), phase=Phase.ENDED, updated=two_days_ago)
-    stack.enter_context(redis.Redis.from_url(url)).config_set("maxmemory", 1)
+    stack.enter_context(redis.Redis.from_url(server.url)).config_set("maxmemory", 1)
     with pytest.raises(StoreError, match="memory"):
         tidy_after(app, 2 * HOUR)
     assert store.task(expired.id) is None

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import redis
 
+from tests.support.databases import split_redis_url
+
 #: Where the dumps' webhooks point.
 DUMPED_RECEIVER = "http://receiver.invalid"
 
@@ -15,7 +17,7 @@ def load_dump(number, url, receiver_url=DUMPED_RECEIVER):
     name = f"format_{number}.jsonl" if url.startswith("redis") else f"format_{number}.sql"
     dump = Path(__file__).with_name(name).read_text("utf-8").replace(DUMPED_RECEIVER, receiver_url)
     if url.startswith("redis"):
-        server, _, prefix = url.partition("?prefix=")
+        server, prefix = split_redis_url(url)
         with redis.Redis.from_url(server) as client:
             for command, key, *arguments in map(json.loads, dump.splitlines()):
                 client.execute_command(command, prefix + key.removeprefix("a2a"), *arguments)

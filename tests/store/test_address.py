@@ -26,7 +26,22 @@ from a2a_flask.store.address import Address
                 "postgres", "shop", "db", None, "me@x", "p/?#é+@s", False, {"sslmode": "require"}
             ),
         ),
+        (
+            "postgresql://me:a,b@one:5433,[::1],three:5434/shop",
+            Address(
+                "postgres",
+                "shop",
+                "one,::1,three",
+                None,
+                "me",
+                "a,b",
+                False,
+                {"port": "5433,,5434"},
+            ),
+        ),
         ("redis://cache", Address("redis", "", "cache")),
+        ("valkey://cache/1", Address("redis", "1", "cache")),
+        ("valkeys://cache", Address("redis", "", "cache", tls=True)),
         ("rediss://:pw@cache:6380/2", Address("redis", "2", "cache", 6380, None, "pw", True)),
     ],
 )
@@ -52,6 +67,20 @@ def test_a_url_is_taken_apart(url, address):
         ("mysql://me:[hunter2]@db/shop", "percent-encode"),
         ("redis://:12?hunter2=x@cache/0", "percent-encode"),
         ("redis://:hunter2@cache/shop", "database number"),
+        ("redis://:hunter2@one,two/0", "one host"),
+        ("postgresql://me:hunter2@one,two:port/shop", "bad host or port"),
+        ("postgresql://db/shop?pasword=hunter2", "unknown option 'pasword'.* password,"),
+        ("postgresql://db/shop?schema=hunter2", "'schema'.*search_path"),
+        ("postgresql://db/shop?sslmode=hunter2", "'sslmode'.*verify-full"),
+        ("postgresql://db/shop?sslrootcert=/hunter2", "'sslrootcert'.*file"),
+        ("postgresql://db/shop?target_session_attrs=standby", "'target_session_attrs'"),
+        ("mysql://db/shop?connect_timeout=hunter2", "'connect_timeout'.*seconds"),
+        ("mysql://db/shop?ssl-mode=hunter2", "'ssl-mode'.*required"),
+        ("mysql://db/shop?sslaccept=strict", "'sslaccept'.*ssl-mode"),
+        ("mysql://db/shop?ssl", "'ssl'.*true"),
+        ("redis://cache?socket_timeout=0", "'socket_timeout'.*above 0"),
+        ("redis://cache?accept_loss=hunter2", "'accept_loss'"),
+        ("redis://cache?ssl_cert_reqs=required", "'ssl_cert_reqs'.*rediss://"),
     ],
 )
 def test_a_bad_url_is_refused_with_advice_and_without_its_password(make_app, url, advice):

@@ -260,7 +260,6 @@ def test_no_message_holds_a_password(copy, new_database, stack, caplog):
         guarded.replace("//", "//:hunter2@"),
         f"mysql://{closed}/a",
         f"postgresql://{closed}/a?password=hunter2",
-        f"postgresql://{closed}/a?pasword=hunter2",
         f"redis://{closed}/0",
     ]:
         for pair, role in [((source, url), "open the target"), ((url, source), "read the source")]:
@@ -269,6 +268,7 @@ def test_no_message_holds_a_password(copy, new_database, stack, caplog):
             assert "hunter2" not in output + caplog.text
     for arguments, advice in [
         ([f"mysql://{closed}/a"] * 2, "Give one URL"),
+        ([f"postgresql://{closed}/a?pasword=hunter2"], "pasword"),
         (["mysql://me:hunter2/@127.0.0.1/a"], "percent-encode"),
         ([f"oracle://{closed}/a"], "must start with one of"),
         (["memory://"], "ends with its process"),

@@ -22,7 +22,7 @@ from tests.store.samples import (
     status,
     webhook_for,
 )
-from tests.support.databases import run_sql
+from tests.support.databases import run_sql, split_redis_url
 from tests.support.proxy import through
 
 SERVERS = ["mysql", "postgres", "redis"]
@@ -31,7 +31,7 @@ SERVERS = ["mysql", "postgres", "redis"]
 def contents(url):
     """Every row or key that belongs to a task."""
     if url.startswith("redis"):
-        server, _, prefix = url.partition("?prefix=")
+        server, prefix = split_redis_url(url)
         with redis.Redis.from_url(server) as client:
             return {key: client.dump(key) for key in client.scan_iter(f"{prefix}:*", 10_000)}
     tables = ("tasks", "events", "notes", "receipts", "webhooks")
@@ -124,17 +124,6 @@ def test_options_in_the_url_reach_the_driver(open_at, new_database, kind):
     url = new_database(kind)
     url += "&" if "?" in url else "?"
     create(open_at(url + ("socket_timeout=20" if kind == "redis" else "connect_timeout=20")))
-    with pytest.raises(StoreError, match="no_such_option"):
-        open_at(url + "no_such_option=1").migrate()
-
-
-@pytest.mark.parametrize(
-    ("kind", "option"),
-    [("mysql", "?connect_timeout=soon"), ("mysql", "?ssl=true"), ("redis", "&socket_timeout=soon")],
-)
-def test_an_option_of_the_wrong_type_is_the_stores_error(open_at, new_database, kind, option):
-    with pytest.raises(StoreError, match="URL"):
-        open_at(new_database(kind) + option).migrate()
 
 
 def test_a_sqlite_file_is_made_with_its_folder_for_its_owner_alone(open_at, tmp_path):

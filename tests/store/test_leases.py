@@ -9,7 +9,7 @@ import redis
 
 from a2a_flask import Client, TaskState
 from a2a_flask.store.leases import new_worker_id
-from tests.support.databases import run_sql
+from tests.support.databases import run_sql, split_redis_url
 from tests.support.waiting import eventually
 
 HOUR = 3_600_000
@@ -20,7 +20,7 @@ def set_clock(url, milliseconds):
     if not url.startswith("redis"):
         run_sql(url, f"UPDATE a2a_workers SET expires = expires - ({milliseconds})")
         return
-    server, _, prefix = url.partition("?prefix=")
+    server, prefix = split_redis_url(url)
     with redis.Redis.from_url(server, decode_responses=True) as client:
         for worker, lease in client.hgetall(key := f"{prefix}:1:workers").items():
             expires, suspect = lease.split()

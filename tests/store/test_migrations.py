@@ -16,7 +16,13 @@ from a2a_flask.store.base import FormatError, StoreError
 from a2a_flask.store.sql import dialects, migrations, models
 from a2a_flask.testing import connect
 from tests.store.samples import create, race
-from tests.support.databases import SHARED_KINDS, SQL_KINDS, raw_connection, run_sql
+from tests.support.databases import (
+    SHARED_KINDS,
+    SQL_KINDS,
+    raw_connection,
+    run_sql,
+    split_redis_url,
+)
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 
@@ -49,7 +55,7 @@ with context.Pool(8) as pool:
 
 def pretend_newer(url):
     if url.startswith("redis"):
-        server, _, prefix = url.partition("?prefix=")
+        server, prefix = split_redis_url(url)
         with redis.Redis.from_url(server) as client:
             client.set(f"{prefix}:format", 99)
     else:

@@ -3,7 +3,7 @@
 import pytest
 import redis
 
-from a2a_flask.store.base import StoreError
+from a2a_flask.store.base import StoreError, UnfitError
 from a2a_flask.store.records import NEVER, Phase, Search, digest
 from tests.store.samples import (
     ALICE,
@@ -43,23 +43,47 @@ def use_everything(store):
     return row
 
 
-@pytest.mark.parametrize(
-    ("settings", "complaint"),
-    [
-        ({}, None),
-        ({"maxmemory-policy": "volatile-lru"}, None),
-        ({"maxmemory-policy": "allkeys-lru"}, "it has maxmemory-policy allkeys-lru."),
-        ({"appendfsync": "everysec"}, "it has appendfsync everysec."),
-        ({"appendonly": "no"}, "it has appendonly no."),
-    ],
-)
-def test_settings_that_can_lose_tasks_are_warned_of_once(
-    open_at, server, admin, caplog, settings, complaint
-):
+def configure(admin, settings):
     for name, value in {"appendonly": "yes", "appendfsync": "always", **settings}.items():
         admin.config_set(name, value)
+
+
+@pytest.mark.parametrize("settings", [{}, {"maxmemory-policy": "volatile-lru"}])
+def test_settings_that_keep_tasks_are_used_in_silence(open_at, server, admin, caplog, settings):
+    configure(admin, settings)
     use_everything(open_at(server.url))
-    assert [complaint in message for message in caplog.messages] == ([True] if complaint else [])
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "user"),
+    [
+        ("maxmemory-policy", "allkeys-lru", "+@all"),
+        ("appendfsync", "everysec", "+@all"),
+        ("appendonly", "no", "+@all"),
+        ("maxmemory-policy", "allkeys-lru", "+@all -config"),
+        ("appendonly", "no", "+@all -config"),
+    ],
+)
+def test_settings_that_lose_tasks_are_refused_unless_the_url_accepts_that(
+    open_at, server, admin, caplog, name, value, user
+):
+    configure(admin, {name: value})
+    admin.execute_command(f"ACL SETUSER app on >secret ~* &* {user}")
+    url = server.url.replace("//", "//app:secret@")
+    store = open_at(url)
+    for _ in range(2):
+        with pytest.raises(UnfitError, match=rf"it has {name} {value}\..*accept_loss=true"):
+            create(store)
+    assert admin.keys() == []
+    use_everything(open_at(f"{url}?accept_loss=true"))
+    assert not caplog.messages
+
+
+def test_gunicorn_stops_at_a_redis_with_its_own_defaults(gunicorn, server):
+    web = gunicorn(ready=False, A2A_DATABASE_URL=server.url)
+    assert web.wait() != 0
+    assert "accept_loss=true" in web.log
 
 
 def test_a_server_that_hides_its_settings_is_used_with_a_warning(open_at, server, admin, caplog):
@@ -69,14 +93,14 @@ def test_a_server_that_hides_its_settings_is_used_with_a_warning(open_at, server
 
 
 def test_every_key_has_the_prefix_and_the_format_version_and_no_expiry(open_at, server, admin):
-    use_everything(open_at(f"{server.url}?prefix=shop"))
+    use_everything(open_at(f"{server.store_url}&prefix=shop"))
     assert [key for key in admin.keys() if not key.startswith("shop:1:")] == ["shop:format"]  # noqa: SIM118
     assert admin.get("shop:format") == "3"
     assert admin.info("keyspace")["db0"]["expires"] == 0
 
 
 def test_nothing_scans_the_keys(open_at, server, admin):
-    store = open_at(server.url)
+    store = open_at(server.store_url)
     store.delete([use_everything(store).id])
     used = {name.removeprefix("cmdstat_") for name in admin.info("commandstats")}
     assert "zrange" in used
@@ -84,7 +108,7 @@ def test_nothing_scans_the_keys(open_at, server, admin):
 
 
 def test_a_full_server_refuses_a_commit_whole_and_lets_tasks_be_deleted(open_at, server, admin):
-    store = open_at(server.url)
+    store = open_at(server.store_url)
     row = use_everything(store)
     admin.config_set("maxmemory", 1)
     with pytest.raises(StoreError, match="memory") as raised:
@@ -97,7 +121,7 @@ def test_a_full_server_refuses_a_commit_whole_and_lets_tasks_be_deleted(open_at,
 
 
 def test_tasks_outlive_a_crash_of_the_server(open_at, stack, tmp_path, admin, server):
-    store = open_at(server.url)
+    store = open_at(server.store_url)
     row = use_everything(store)
     admin.save()
     server.kill()

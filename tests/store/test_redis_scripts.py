@@ -26,7 +26,7 @@ def test_no_script_touches_a_key_that_it_did_not_declare(open_at, stack, tmp_pat
     server = stack.enter_context(Broker(tmp_path)).ready()
     admin = stack.enter_context(redis.Redis.from_url(server.url, decode_responses=True))
     monitor = stack.enter_context(admin.monitor())
-    store = open_at(server.url)
+    store = open_at(server.store_url)
 
     row = new_row()
     store.commit([creation(row, receipt=receipt_for(row), webhook=webhook_for(row, due=None))])

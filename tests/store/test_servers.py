@@ -4,6 +4,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
+from urllib.parse import urlsplit
 
 import pymysql
 import pytest
@@ -11,8 +12,14 @@ import trustme
 
 from a2a_flask.store.base import StoreError, StoreRefusedError
 from tests.store.samples import append, bodies, chunk, create, race
-from tests.support.databases import run_sql
-from tests.support.own_servers import AUTHORITY, galera_node, postgres_with_tls, redis_server
+from tests.support.databases import missing, run_sql
+from tests.support.own_servers import (
+    AUTHORITY,
+    galera_node,
+    pgbouncer,
+    postgres_with_tls,
+    redis_server,
+)
 from tests.support.waiting import eventually
 
 CA_OPTIONS = {"mysql": "ssl_ca", "postgres": "sslrootcert", "redis": "ssl_ca_certs"}
@@ -53,6 +60,60 @@ def test_an_authority_in_the_url_verifies_the_server(open_at, request, stack, ca
         with pytest.raises(StoreError, match="certificate"):
             open_at(refused).task(row.id)
     assert open_at(f"{misnamed}&{NO_NAME_CHECK[kind]}").task(row.id) == row
+
+
+def test_mysql_takes_the_tls_options_of_its_own_client(open_at, galera, ca_file):
+    def encrypted(url):
+        def cipher(connection):
+            connection.cursor.execute("SHOW STATUS LIKE 'Ssl_cipher'")
+            return connection.cursor.fetchone()[1]
+
+        return bool(open_at(url)._readers.use(cipher))
+
+    misnamed = f"{galera.replace('127.0.0.1', 'localhost')}?ssl-ca={ca_file(AUTHORITY)}"
+    assert encrypted(f"{galera}?ssl-mode=REQUIRED") and encrypted(f"{galera}?ssl=true")
+    assert encrypted(f"{misnamed}&ssl-mode=VERIFY_CA")
+    assert not encrypted(f"{galera}?ssl-mode=DISABLED")
+    for refused in (f"{misnamed}&ssl-mode=VERIFY_IDENTITY", f"{galera}?ssl-mode=VERIFY_CA"):
+        with pytest.raises(StoreError, match="certificate"):
+            encrypted(refused)
+
+
+@pytest.mark.parametrize(
+    ("kind", "option"),
+    [("mysql", "ssl-mode=REQUIRED"), ("mysql", "ssl=true"), ("postgres", "ssl=true")],
+)
+def test_a_url_that_asks_for_tls_never_goes_in_the_clear(
+    open_at, new_database, stack, kind, option
+):
+    url = new_database(kind)
+    if kind == "postgres":
+        url = stack.enter_context(pgbouncer(url))
+    elif run_sql(url, "SHOW VARIABLES LIKE 'have_ssl'") != [("have_ssl", "DISABLED")]:
+        missing("no MySQL server without TLS")
+    with pytest.raises(StoreError, match=r"TLS|SSL"):
+        open_at(f"{url}?{option}").migrate()
+
+
+def test_redis_takes_the_tls_options_that_celery_does(open_at, stack, ca_file):
+    url = stack.enter_context(redis_server(tls=True))
+    checking = f"{url.replace('rediss', 'valkeys')}?ssl_cert_reqs=CERT_REQUIRED"
+    row = create(open_at(f"{checking}&ssl_ca_certs={ca_file(AUTHORITY)}"))
+    with pytest.raises(StoreError, match="certificate"):
+        open_at(checking).task(row.id)
+    unchecked = f"{url.replace('rediss', 'redis')}?ssl=true&ssl_cert_reqs=CERT_NONE&protocol=3"
+    assert open_at(unchecked).task(row.id) == row
+
+
+def test_of_several_postgres_hosts_the_one_that_takes_writes_is_used(open_at, new_database, stack):
+    row = create(open_at(url := new_database("postgres")))
+    parts, other = urlsplit(url), stack.enter_context(postgres_with_tls())
+    run_sql(other, f"CREATE DATABASE {parts.path[1:]}")
+    run_sql(other, f"ALTER DATABASE {parts.path[1:]} SET default_transaction_read_only = on")
+    deaf = stack.enter_context(socket.socket())
+    deaf.bind(("127.0.0.1", 0))
+    first = f"127.0.0.1:{deaf.getsockname()[1]},127.0.0.1:{urlsplit(other).port},"
+    assert open_at(url.replace("@", f"@{first}")).task(row.id) == row
 
 
 def test_mysql_is_verified_by_the_systems_authorities_too(open_at, galera, ca_file, monkeypatch):

@@ -56,6 +56,7 @@ class Broker(Process):
         with socket.create_server(("127.0.0.1", port)) as free:
             self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.store_url = f"{self.url}?accept_loss=true"
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         try:
             super().__init__(command, Path(folder, f"redis-{self.port}.log"), cwd=folder)

@@ -3,7 +3,7 @@
 import os
 import secrets
 from contextlib import closing, contextmanager
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
@@ -55,6 +55,12 @@ def raw_connection(url):
     )
 
 
+def split_redis_url(url):
+    """The server's URL as redis-py takes it, and the prefix of the store's keys."""
+    server, _, query = url.partition("?")
+    return server, parse_qs(query)["prefix"][0]
+
+
 def run_sql(url, statement):
     with closing(raw_connection(url)) as connection:
         cursor = connection.cursor()
@@ -75,7 +81,7 @@ def fresh_database(kind, folder):
 
         server = server_url(kind)
         try:
-            yield f"{server}?prefix={name}"
+            yield f"{server}?prefix={name}&accept_loss=true"
         finally:
             with redis.Redis.from_url(server) as client:
                 if keys := list(client.scan_iter(f"{name}:*", count=10_000)):

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import psycopg
 import pymysql
@@ -108,10 +109,32 @@ def postgres_with_tls():
 
 
 @contextmanager
+def pgbouncer(url, pool_size=2):
+    """In transaction mode, before the database at ``url``. Yields the URL that goes through it."""
+    user = "nobody" if os.geteuid() == 0 else None
+    with server_folder(user) as folder:
+        port, parts = free_port(), urlsplit(url)
+        target = f"host={parts.hostname} port={parts.port or 5432} user={parts.username}"
+        if parts.password:
+            target += f" password={unquote(parts.password)}"
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n{parts.path[1:]} = {target}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {pool_size}\n"
+            "server_round_robin = 1\n"
+        )
+        pooled = f"postgresql://{parts.username}@127.0.0.1:{port}{parts.path}"
+        command = [program("pgbouncer"), "pgbouncer.ini"]
+        with _running(command, folder, lambda _: run_sql(pooled, "SELECT 1"), user=user):
+            yield pooled
+
+
+@contextmanager
 def redis_server(*settings, tls=False):
     with server_folder() as folder:
         port = str(free_port())
-        command = [program("redis-server"), "--bind", "127.0.0.1", "--save", "", *settings]
+        command = [program("redis-server"), "--bind", "127.0.0.1", "--save", ""]
+        command += ["--appendonly", "yes", "--appendfsync", "always", *settings]
         if tls:
             command += ["--port", "0", "--tls-port", port, "--tls-auth-clients", "no"]
             command += ["--tls-cert-file", "tls.pem", "--tls-key-file", "tls.pem"]

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from redis.exceptions import ResponseError
 
-from ..base import StoreRefusedError, require_version
+from ..base import StoreRefusedError, UnfitError, require_version
 
 logger = logging.getLogger("a2a_flask")
 
@@ -31,8 +31,14 @@ def check_version(client: Any) -> None:
         require_version("Redis", str(version), LOWEST_VERSION)
 
 
-def warn_of_loss(client: Any) -> None:
+def refuse_loss(client: Any) -> None:
+    """Raise if the server is seen to have settings that lose tasks, and warn if it hides them."""
     actual = _settings(client, *_DURABLE)
+    # Most hosts that deny CONFIG still answer INFO.
+    if _info(client, "persistence").get("aof_enabled") == 0:
+        actual["appendonly"] = "no"
+    if policy := _info(client, "memory").get("maxmemory_policy"):
+        actual["maxmemory-policy"] = policy
     needed = ", ".join(f"{name} {value}" for name, value in _DURABLE.items())
     wrong = [
         f"{name} {value}"
@@ -41,10 +47,11 @@ def warn_of_loss(client: Any) -> None:
         if value != _DURABLE[name] and not value.startswith("volatile-")
     ]
     if wrong:
-        logger.warning(
-            "Redis can lose tasks: it has %s. It needs: %s", ", ".join(sorted(wrong)), needed
+        raise UnfitError(
+            f"Redis can lose tasks: it has {', '.join(sorted(wrong))}. Give it {needed}, or add "
+            "the option accept_loss=true to the database's URL."
         )
-    elif len(actual) < len(_DURABLE):
+    if len(actual) < len(_DURABLE):
         logger.warning("Redis hides its settings. Tasks can be lost unless it has: %s", needed)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Final, NamedTuple
-from urllib.parse import urlencode
 
 import redis
 from redis.backoff import NoBackoff
@@ -16,6 +15,8 @@ from ..address import Address
 from ..base import CONNECT_SECONDS, StoreError, bad_option
 
 _CONNECTIONS: Final = 16
+#: A URL that the app shares may set these, but the store reads bytes in RESP2, and never retries.
+_NOT_FOR_THE_STORE: Final = ("decode_responses", "protocol", "retry_on_timeout")
 
 
 class ScriptCall(NamedTuple):
@@ -29,7 +30,7 @@ class ScriptCall(NamedTuple):
 class Server:
     """Lends out the client for one address, and replaces it when the primary has moved."""
 
-    def __init__(self, address: Address, options: dict[str, str], prefix: str) -> None:
+    def __init__(self, address: Address, options: dict[str, Any], prefix: str) -> None:
         self._address = address
         self._options = options
         self._prefix = prefix
@@ -85,31 +86,29 @@ class Server:
 
     def _new_client(self) -> Any:
         address = self._address
-        pool_class: Any = redis.BlockingConnectionPool
-        # A URL that the app shares may ask for text, but the store reads bytes.
-        options = {name: v for name, v in self._options.items() if name != "decode_responses"}
-        if address.tls and options.get("ssl_cert_reqs") != "none":
+        options: dict[str, Any] = {
+            "max_connections": _CONNECTIONS,
+            "timeout": 10,
+            "host": address.host or "localhost",
+            "port": address.port or 6379,
+            "db": int(address.database or 0),
+            "username": address.user,
+            "password": address.password,
+            "protocol": 2,
+            "socket_connect_timeout": CONNECT_SECONDS,
+            "socket_timeout": 30,
+            "redis_connect_func": _greet,
+            # A commit repeated behind the writer's back would look refused, though applied.
+            "retry": Retry(NoBackoff(), 0),
+            **{name: v for name, v in self._options.items() if name not in _NOT_FOR_THE_STORE},
+        }
+        if address.tls:
+            options["connection_class"] = redis.SSLConnection
             # Not redis-py's default before its version 6.
-            options.setdefault("ssl_check_hostname", "true")
-        # redis-py knows the types of its options. Those of a URL override the keywords.
-        url = f"{'rediss' if address.tls else 'redis'}://?{urlencode(options)}"
+            options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
+        pool_class: Any = redis.BlockingConnectionPool
         try:
-            pool = pool_class.from_url(
-                url,
-                max_connections=_CONNECTIONS,
-                timeout=10,
-                host=address.host or "localhost",
-                port=address.port or 6379,
-                db=int(address.database or 0),
-                username=address.user,
-                password=address.password,
-                protocol=2,
-                socket_connect_timeout=CONNECT_SECONDS,
-                socket_timeout=30,
-                redis_connect_func=_greet,
-                # A commit repeated behind the writer's back would look refused, though applied.
-                retry=Retry(NoBackoff(), 0),
-            )
+            pool = pool_class(**options)
             # This checks the options' names, and does not connect.
             pool.connection_class(**pool.connection_kwargs)
         except (TypeError, ValueError) as error:

@@ -52,6 +52,7 @@ class RedisStore(Store):
         super().__init__()
         options = dict(address.options)
         name = options.pop("prefix", "a2a")
+        self._accepts_loss = options.pop("accept_loss", False)
         self._format_key = f"{name}:format"
         self._prefix = f"{name}:{_KEY_LAYOUT}:"
         self._channel = f"{self._prefix}changes"
@@ -299,6 +300,8 @@ class RedisStore(Store):
 
     def _check(self, client: Any, *, migrate: bool) -> None:
         fitness.check_version(client)
+        if not (self._checked or self._accepts_loss):
+            fitness.refuse_loss(client)
         stored = int(client.get(self._format_key) or 0)
         if migrate and stored < FORMAT:
             client.set(self._format_key, stored := FORMAT)
@@ -311,7 +314,6 @@ class RedisStore(Store):
             raise FormatError("The format in Redis is out of date. Run: flask a2a migrate")
         if not self._checked:
             self._checked = True
-            fitness.warn_of_loss(client)
             with closing(RedisFeed(self._server, self._channel)) as feed:
                 if feed.denied:
                     logger.warning(_NO_CHANNEL, self._channel)

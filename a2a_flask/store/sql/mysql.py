@@ -15,8 +15,6 @@ from .dialects import LOCK_SECONDS, Dialect
 LOWEST_VERSIONS: Final = {"MySQL": (5, 7), "MariaDB": (10, 3)}
 #: The errors with which Percona's cluster, and some versions of MariaDB's, refuse ``GET_LOCK``.
 _NO_LOCKS: Final = (1105, 1235)
-_FLAGS: Final = {"true": True, "false": False}
-_SWITCHES: Final = {**_FLAGS, "1": True, "yes": True, "0": False, "no": False}
 #: The error when another process has just made the index.
 _DUPLICATE_INDEX: Final = 1061
 
@@ -48,10 +46,17 @@ class MySql(Dialect):
             "connect_timeout": CONNECT_SECONDS,
             "read_timeout": self.query_seconds,
             "write_timeout": self.query_seconds,
-            **{name: _typed(name, value) for name, value in address.options.items()},
+            **address.options,
             # Count the rows that match, not only those that change.
             "client_flag": self.driver.constants.CLIENT.FOUND_ROWS,
         }
+        mode = options.pop("ssl_mode", "required" if address.tls else "preferred")
+        if mode == "disabled":
+            options["ssl_disabled"] = True
+        elif mode == "required":
+            options["ssl"] = {"check_hostname": False}
+        elif mode != "preferred":
+            options.update(ssl_verify_cert=True, ssl_verify_identity=mode == "verify_identity")
         # Left to itself, PyMySQL checks nothing against the authority that it is given.
         if options.get("ssl_ca") and options.setdefault("ssl_verify_cert", True):
             options.setdefault("ssl_verify_identity", True)
@@ -109,14 +114,6 @@ class MySql(Dialect):
             if error.args[0] != _DUPLICATE_INDEX:
                 raise
         connection.be_patient()
-
-
-def _typed(name: str, value: str) -> object:
-    """An option of the URL, as PyMySQL takes it."""
-    if name.endswith("_timeout"):
-        return int(value)
-    is_switch = name in ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled")
-    return (_SWITCHES if is_switch else _FLAGS).get(value.lower(), value)
 
 
 @cache

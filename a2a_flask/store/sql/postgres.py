@@ -3,25 +3,46 @@
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, ClassVar, Final
 
 import peewee
 
-from ..base import CONNECT_SECONDS, PAGE, StoreError, require_version
+from ..base import CONNECT_SECONDS, PAGE, StoreError, UnfitError, bad_option, require_version
 from .dialects import LOCK_SECONDS, Dialect
 
 LOWEST_VERSION: Final = (10,)
-_MIGRATING: Final = "hashtext('a2a_flask')"
+_TRY_LOCK: Final = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    "SET LOCAL idle_in_transaction_session_timeout = 0;"
+    "SELECT pg_try_advisory_xact_lock(hashtext('a2a_flask'))"
+)
 
 
 class Postgres(Dialect):
-    """PostgreSQL, directly or through a pooler in session mode."""
+    """PostgreSQL, directly or through a pooler.
+
+    A pooler may give each transaction another session, which the app uses too. So a connection
+    that is ``pooled`` leaves nothing in its session: no setting and no prepared statement.
+    """
 
     driver_name = "psycopg"
     now = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
     field_types: ClassVar = {"KEY": 'VARCHAR(40) COLLATE "C"', "BYTES": "BYTEA"}
+
+    def connect(self) -> Any:
+        try:
+            return super().connect()
+        except peewee.ProgrammingError as error:  # an option that this libpq is too old for
+            raise bad_option(error) from None
+        except peewee.OperationalError as error:
+            if "unsupported startup parameter" not in str(error):
+                raise
+            raise UnfitError(
+                "The pooler refuses the option 'options' of the database's URL. Remove it, and "
+                "use ALTER ROLE ... SET for what it sets."
+            ) from None
 
     def _database(self, **common: Any) -> Any:
         address = self.address
@@ -37,9 +58,15 @@ class Postgres(Dialect):
             "keepalives_interval": 5,
             **address.options,
         }
+        options.pop("pgbouncer", None)
+        if "," in f"{options['host']}{options.get('hostaddr')}":
+            # libpq would take the first that answers, even a standby.
+            options.setdefault("target_session_attrs", "read-write")
         # In libpq's default mode, a wrong certificate only makes it go on in the clear.
         if "sslrootcert" in options:
             options.setdefault("sslmode", "verify-full")
+        if address.tls:
+            options.setdefault("sslmode", "require")
         return peewee.PostgresqlDatabase(
             address.database, prefer_psycopg3=True, **common, **options
         )
@@ -51,12 +78,24 @@ class Postgres(Dialect):
         # would wait for ever.
         wait = connection.wait
         connection.wait = partial(wait, timeout=CONNECT_SECONDS)
-        connection.execute(
-            f"SET idle_in_transaction_session_timeout = '{self.idle_seconds}s';"
-            f"{self._limits}"
-            "SET default_transaction_isolation = 'read committed'"
+        # A pooler makes up the process id that it gives at login.
+        (pid,) = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
+        connection.pooled = (
+            self.address.options.get("pgbouncer") or pid != connection.info.backend_pid
         )
+        if connection.pooled:
+            connection.prepare_threshold = None
+        else:
+            connection.execute(
+                f"{self._limits('SESSION')}SET default_transaction_isolation = 'read committed'"
+            )
         connection.wait = partial(wait, timeout=self.query_seconds)
+
+    def begin(self, cursor: Any) -> None:
+        if cursor.connection.pooled:
+            cursor.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED;{self._limits('LOCAL')}")
+        else:
+            super().begin(cursor)
 
     def insert_all(self, cursor: Any, sql: str, rows: Iterable[Sequence[object]]) -> None:
         """Not ``executemany``: in its pipeline, a frozen process would keep its locks for good."""
@@ -73,14 +112,18 @@ class Postgres(Dialect):
 
     @contextmanager
     def migration_lock(self, cursor: Any) -> Iterator[None]:
+        """A transaction's lock, on a second connection: CONCURRENTLY runs in no transaction."""
         deadline = time.monotonic() + self.query_seconds / 2
-        # By polling: a statement that waited for the lock would hold up the index being built.
-        while not cursor.execute(f"SELECT pg_try_advisory_lock({_MIGRATING})").fetchone()[0]:
-            if time.monotonic() > deadline:
-                raise StoreError("Another process is still migrating the database.")
-            time.sleep(0.02)
-        yield
-        cursor.execute(f"SELECT pg_advisory_unlock({_MIGRATING})")
+        with closing(self.connect()) as database:
+            holder = database.cursor()
+            # By polling: a statement that waited for the lock would hold up the index being built.
+            while not holder.execute(_TRY_LOCK, prepare=False).set_result(-1).fetchone()[0]:
+                holder.execute("ROLLBACK")
+                if time.monotonic() > deadline:
+                    raise StoreError("Another process is still migrating the database.")
+                time.sleep(0.02)
+            yield
+            self.commit(holder)
 
     def add_index(self, database: Any, index: Any) -> None:
         """CONCURRENTLY if the table has rows, since a plain build stops all writes to it."""
@@ -102,14 +145,17 @@ class Postgres(Dialect):
     def _without_limits(self, connection: Any) -> Iterator[None]:
         """After an error the connection is closed, so nothing need be put back."""
         limited = connection.wait
-        connection.execute("SET lock_timeout = 0; SET statement_timeout = 0")
+        if not connection.pooled:
+            connection.execute("SET lock_timeout = 0; SET statement_timeout = 0")
         connection.wait = limited.func
         yield
         connection.wait = limited
-        connection.execute(self._limits)
+        if not connection.pooled:
+            connection.execute(self._limits("SESSION"))
 
-    @property
-    def _limits(self) -> str:
+    def _limits(self, scope: str) -> str:
         return (
-            f"SET lock_timeout = '{LOCK_SECONDS}s';SET statement_timeout = '{self.query_seconds}s';"
+            f"SET {scope} idle_in_transaction_session_timeout = '{self.idle_seconds}s';"
+            f"SET {scope} lock_timeout = '{LOCK_SECONDS}s';"
+            f"SET {scope} statement_timeout = '{self.query_seconds}s';"
         )
