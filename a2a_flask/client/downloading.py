@@ -1,15 +1,17 @@
 """Saving a file part: following its link, with credentials only at the agent's own origin."""
 
+import base64
 import errno
 import itertools
 import os
 import shutil
 import sys
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Final
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
 
 import click
 from werkzeug.http import parse_content_range_header
@@ -39,6 +41,7 @@ def download(
     """Return where the file is. Until it is whole, nothing has its name."""
     if part.data is not None:
         raise ValueError("This part holds data, not a file.")
+    part = inlined(part)
     linked_name = unquote(PurePosixPath(urlsplit(part.url).path).name) if part.url else ""
     name = harmless_name(part.filename or linked_name, media_type_of(part))
     into_folder = destination.is_dir()
@@ -55,6 +58,24 @@ def download(
     except BaseException:
         draft.discard_unless_resumable()
         raise
+
+
+def inlined(part: Part) -> Part:
+    """Return a part whose link is a ``data:`` URL (RFC 2397) as bytes, and any other as it is."""
+    if part.url is None or part.url[:5].lower() != "data:":
+        return part
+    label, comma, text = part.url[5:].partition(",")
+    if not comma:
+        raise InvalidAgentResponseError("The file's data: URL has no comma before its content.")
+    raw = unquote_to_bytes(text)
+    if label.rstrip().lower().endswith(";base64"):
+        label, digits = label.rpartition(";")[0], b"".join(raw.split()).rstrip(b"=")
+        try:
+            raw = base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+        except ValueError:
+            raise InvalidAgentResponseError("The file's data: URL is not valid base64.") from None
+    media_type = part.media_type or label.partition(";")[0].strip() or "text/plain"
+    return replace(part, url=None, raw=raw, media_type=media_type)
 
 
 class _Fetch:

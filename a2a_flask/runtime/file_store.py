@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -28,6 +28,7 @@ _MAX_BLOCKS: Final = 9_000
 _SHELF_DIGITS: Final = 6
 
 _is_key: Final = re.compile(r"[0-9a-f]{32}").fullmatch
+_is_shelf: Final = re.compile(r"[0-9a-f]{6}").fullmatch
 
 
 class FileStoreError(StoreError):
@@ -46,14 +47,20 @@ class StoredFile(NamedTuple):
 
 
 class FileStore:
-    """Keeps each file as ``SHELF/TASK/KEY``, described by a ``KEY.json`` that is written last.
+    """Keeps each file as ``SHELF/TASK/KEY``, with a description that is written last.
+
+    The key alone leads to the description, so that a link need not name the task. Files of stored
+    format 2 have theirs beside them, and their links do name it.
 
     :param address: A folder, or an fsspec URL.
     """
 
     def __init__(self, address: str) -> None:
-        self._address = address
-        self._is_folder = "://" not in address
+        scheme, _, path = address.partition("://")
+        self._address = (
+            os.path.expanduser(path) if path and scheme in ("file", "local") else address
+        )
+        self._is_folder = "://" not in self._address
 
     def put(
         self, task_id: str, pieces: Iterable[bytes], name: str, media_type: str, size_hint: int
@@ -61,21 +68,23 @@ class FileStore:
         """Durably store a file. If reading the pieces raises, nothing is left."""
         key, size = secrets.token_hex(16), 0
         block = max(_MIN_BLOCK, size_hint // _MAX_BLOCKS)
-        with self._writing(task_id, key, block) as file:
+        with self._writing(self._path(task_id, key), block) as file:
             for piece in pieces:
                 with _failures():
                     file.write(piece)
                 size += len(piece)
         stored = StoredFile(task_id, key, name, media_type, size, now())
-        with self._writing(task_id, f"{key}.json", _MIN_BLOCK) as file, _failures():
+        with self._writing(self._description(key), _MIN_BLOCK) as file, _failures():
             file.write(json.dumps(stored._asdict()).encode())
         return stored
 
-    def find(self, task_id: str, key: str) -> StoredFile | None:
+    def find(self, key: str, task_id: str | None = None) -> StoredFile | None:
+        """With a task's id, look for a file of stored format 2."""
         if not _is_key(key):
             return None
+        path = self._path(task_id, f"{key}.json") if task_id else self._description(key)
         with _failures(), suppress(FileNotFoundError):
-            described = json.loads(self._system.cat_file(self._path(task_id, f"{key}.json")))
+            described = json.loads(self._system.cat_file(path))
             return StoredFile(*(described[field] for field in StoredFile._fields))
         return None
 
@@ -100,6 +109,7 @@ class FileStore:
 
     def discard(self, task_id: str, keys: Iterable[str]) -> None:
         for key in keys:
+            self._remove(self._description(key))
             self._remove(self._path(task_id, f"{key}.json"))
             self._remove(self._path(task_id, key))
 
@@ -107,6 +117,7 @@ class FileStore:
         """Remove all files of some tasks. Most have none, so each shelf is asked just once."""
         for shelf in {task_id[:_SHELF_DIGITS] for task_id in task_ids}:
             for task_id in self._names_in(shelf).intersection(task_ids):
+                self.discard(task_id, self.keys(task_id))
                 self._remove(self._path(task_id))
 
     @cached_property
@@ -115,11 +126,15 @@ class FileStore:
         import fsspec
 
         if self._is_folder:
+            _close_shelves(self._address)
             return fsspec.filesystem("file"), Path(self._address).as_posix()
         # fsspec runs S3 and its like on an asyncio loop of its own.
         keep_loops_apart()
+        # Cloudflare R2 refuses an upload whose blocks differ in size.
+        is_s3 = self._address.startswith(("s3://", "s3a://"))
+        options = {"fixed_upload_size": True} if is_s3 else {}
         # Other processes write here too, so no listing may be remembered.
-        system, root = fsspec.url_to_fs(self._address, use_listings_cache=False)
+        system, root = fsspec.url_to_fs(self._address, use_listings_cache=False, **options)
         return system, root.rstrip("/")
 
     @property
@@ -129,6 +144,10 @@ class FileStore:
     def _path(self, task_id: str, name: str = "") -> str:
         with _failures():
             return f"{self._opened[1]}/{_folder_of(task_id)}/{name}".rstrip("/")
+
+    def _description(self, key: str) -> str:
+        with _failures():
+            return f"{self._opened[1]}/links/{key[:2]}/{key}.json"
 
     def _names_in(self, folder: str) -> set[str]:
         with _failures(), suppress(FileNotFoundError, NotADirectoryError):
@@ -143,17 +162,30 @@ class FileStore:
             if self._is_folder:
                 # Not by rm, which would take brackets in the folder's name for a pattern.
                 _off_the_hub(lambda: _remove_from_disk(path))
+            elif self._system.async_impl:
+                # Not by rm, which on S3 is a bulk delete whose refusals s3fs drops.
+                self._system.rm_file(path)
             else:
                 self._system.rm(path, recursive=True)
 
+    def _create(self, path: str, block: int) -> Any:
+        folder = path.rpartition("/")[0]
+        if self._is_folder:
+            # The umask and the root's own mode decide on the group. Other users get nothing.
+            root = Path(self._address)
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            for each in (Path(folder).parent, Path(folder)):
+                each.mkdir(0o770, exist_ok=True)
+            return open(path, "wb", opener=partial(os.open, mode=0o660))
+        # An object store has no folders, and would make a missing bucket of this.
+        if not self._system.async_impl:
+            self._system.makedirs(folder, exist_ok=True)
+        return self._system.open(path, "wb", block_size=block)
+
     @contextmanager
-    def _writing(self, task_id: str, name: str, block: int) -> Iterator[Any]:
-        path = self._path(task_id, name)
+    def _writing(self, path: str, block: int) -> Iterator[Any]:
         with _failures():
-            # An object store has no folders, and would make a missing bucket of this.
-            if not self._system.async_impl:
-                self._system.makedirs(self._path(task_id), exist_ok=True)
-            file = self._system.open(path, "wb", block_size=block)
+            file = self._create(path, block)
         try:
             yield file
             with _failures():
@@ -171,6 +203,15 @@ class FileStore:
 
 def _folder_of(task_id: str) -> str:
     return f"{task_id[:_SHELF_DIGITS]}/{task_id}"
+
+
+def _close_shelves(root: str) -> None:
+    """Stored format 2 left them open to every user of the machine."""
+    for shelf in Path(root).glob("*"):
+        # One that another user made is for that user's process to close.
+        with suppress(OSError):
+            if _is_shelf(shelf.name) and (mode := shelf.stat().st_mode) & 0o007:
+                shelf.chmod(mode & ~0o007)
 
 
 def _off_the_hub(work: Callable[[], None]) -> None:

@@ -33,7 +33,7 @@ from .receipts import blank_receipt, reply_note
 from .signals import Announce
 from .successor import successor
 from .tasks import Tasks
-from .webhooks.configs import Receiver, WebhookConfigs
+from .webhooks.configs import Receiver, WebhookConfigs, erase_spent_secrets
 
 
 class Submission(Struct):
@@ -118,6 +118,7 @@ class Intake:
             if set_going := self._admission.admit(job, overlap):
                 self._announce(row)
                 set_going()
+                erase_spent_secrets(self._store, failed)
                 return row
         raise UnsupportedOperationError(f"The task was retried already, as {taken_up}")
 

@@ -7,11 +7,12 @@ from typing import Final
 from urllib.parse import quote
 
 from flask import Request, Response
-from werkzeug.exceptions import NotFound
+from werkzeug.datastructures import ContentRange
+from werkzeug.exceptions import NotFound, RequestedRangeNotSatisfiable
 
-from ..protocol.errors import ForbiddenError
 from ..runtime.file_store import StoredFile
-from ..store.records import TaskRow, now
+from ..runtime.handler.files import ANY_TASK
+from ..store.records import now
 from .auth import authenticate
 from .call import take_slot
 from .site import Mount
@@ -35,12 +36,17 @@ _NO_FILE: Final = "There is no such file. It may have been withdrawn, or deleted
 
 def serve(mount: Mount, request: Request, task_id: str, key: str) -> Response:
     runtime = mount.site.serving()
-    row = runtime.store.task(task_id)
-    is_ours = row is not None and row.scope.agent == mount.agent.id
-    if not (row and is_ours and (file := runtime.files.find(row.id, key))):
+    if task_id == ANY_TASK:
+        file = runtime.files.find(key)
+        row = runtime.store.task(file.task_id) if file else None
+    else:
+        row = runtime.store.task(task_id)
+        file = runtime.files.find(key, row.id) if row else None
+    if not (file and row and row.scope.agent == mount.agent.id):
         raise NotFound(_NO_FILE)
-    if now() >= max(file.made, row.updated) + runtime.settings.file_link_seconds * 1000:
-        _require_its_caller(mount, request, row)
+    expired = now() >= max(file.made, row.updated) + runtime.settings.file_link_seconds * 1000
+    if expired and authenticate(mount.agent.authenticators, request) != row.scope.caller:
+        raise NotFound(_NO_FILE)
     response = _response_without_body(file, request)
     if response.status_code in (200, 206):
         part = response.content_range
@@ -51,14 +57,6 @@ def serve(mount: Mount, request: Request, task_id: str, key: str) -> Response:
     return response
 
 
-def _require_its_caller(mount: Mount, request: Request, row: TaskRow) -> None:
-    # Anyone can be the anonymous caller, so that caller's links would never expire.
-    if not row.scope.caller:
-        raise ForbiddenError("The link to this file has expired")
-    if authenticate(mount.agent.authenticators, request) != row.scope.caller:
-        raise NotFound(_NO_FILE)
-
-
 def _response_without_body(file: StoredFile, request: Request) -> Response:
     passive = _PASSIVE.fullmatch(file.media_type.lower())
     content_type = passive[0] if passive else "application/octet-stream"
@@ -66,11 +64,30 @@ def _response_without_body(file: StoredFile, request: Request) -> Response:
     response.headers.set("Content-Disposition", "attachment", **_name_options(file.name))
     response.content_length = file.size
     # The content at a link never changes.
-    response.set_etag(f"{file.made:x}-{file.size:x}")
-    response.make_conditional(request, accept_ranges=True, complete_length=file.size)
-    if response.status_code == 412:
-        response.content_length = 0
+    response.set_etag(etag := f"{file.made:x}-{file.size:x}")
+    response.accept_ranges = "bytes"
+    # In the order of RFC 9110, 13.2.2. Werkzeug's make_conditional puts the range first.
+    if request.if_match and not request.if_match.contains(etag):
+        response.status_code, response.content_length = 412, 0
+    elif request.if_none_match.contains_weak(etag):
+        response.status_code = 304
+    elif span := _span(request, file.size, response.headers["ETag"]):
+        response.status_code, response.content_length = 206, len(span)
+        response.content_range = ContentRange("bytes", span.start, span.stop, file.size)
     return response
+
+
+def _span(request: Request, size: int, etag: str) -> range | None:
+    """The bytes to send, or None if the request has no range that we honour (RFC 9110, 14.2)."""
+    asked = request.range
+    if request.method != "GET" or request.headers.get("If-Range", etag) != etag:
+        return None
+    if not (size and asked and asked.units == "bytes"):
+        return None
+    spans = [span for start, stop in asked.ranges if (span := range(size)[start:stop])]
+    if not spans:
+        raise RequestedRangeNotSatisfiable(size)
+    return spans[0] if len(spans) == 1 else None
 
 
 def _name_options(name: str) -> dict[str, str]:

@@ -227,7 +227,7 @@ class Store(ABC):
 
     @abstractmethod
     def update_webhook(self, webhook: Webhook, expect: str) -> bool:
-        """Save a webhook's progress if its fence is still ``expect``.
+        """Save a webhook's progress and config if its fence is still ``expect``.
 
         One that would go idle although its task's log has grown is left due instead.
         """

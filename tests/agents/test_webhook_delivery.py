@@ -17,6 +17,8 @@ from a2a_flask import Client, TaskState, read_webhook
 from a2a_flask import protocol as p
 from a2a_flask.runtime.webhooks import delivery, shares
 from a2a_flask.testing import connect, shutdown
+from tests.files.agent import filing_agent
+from tests.support.clocks import shift_clock
 from tests.support.receivers import TOKEN, Receiver
 from tests.support.scripted import counted
 from tests.support.waiting import eventually
@@ -178,6 +180,63 @@ def test_credentials_are_encrypted_and_keys_can_rotate(make_app, serve, tmp_path
     with connect(make_app(A2A_PUSH_KEYS=[new, old], **LOOPBACK)) as client:
         assert client.card
     assert eventually(lambda: receiver.reached(TaskState.COMPLETED)).text == counted(3)
+
+
+def holds_token(app, task):
+    (webhook,) = app.extensions["a2a_flask"].runtime.store.webhooks(task.id)
+    return TOKEN.encode() in webhook.config
+
+
+def test_a_token_is_erased_after_its_last_use(make_app, serve, any_database):
+    receiver = Receiver(lambda: 503)
+    app = make_app(A2A_DATABASE_URL=any_database, **LOOPBACK)
+    with connect(app) as client:
+        task = client.send("x", webhook=hook(url := serve(receiver)))
+        eventually(lambda: len(receiver.tries) > 1)
+        assert holds_token(app, task)
+        receiver.answer = lambda: 204
+        eventually(lambda: not holds_token(app, task))
+        assert receiver.reached(TaskState.COMPLETED) == task
+        assert [config.url for config in client.list_webhooks(task)] == [url]
+
+
+def test_a_token_that_was_given_up_is_erased_after_its_tasks_end(
+    make_app, serve, monkeypatch, caplog
+):
+    monkeypatch.setattr(delivery, "_GIVE_UP_SECONDS", 0)
+    app = make_app(filing_agent(), **LOOPBACK)
+    runtime = app.extensions["a2a_flask"].runtime
+    with connect(app) as client:
+        task = client.send("ask 1", webhook=hook(serve(Receiver(lambda: 503))))
+        eventually(lambda: "giving up" in caplog.text and not runtime.deliveries.busy)
+        client.cancel(task)
+    shift_clock(monkeypatch, 86_400)
+    runtime.tidy()
+    assert not holds_token(app, task)
+
+
+def test_a_failed_task_hands_its_token_to_its_retry(make_app, serve, monkeypatch, any_database):
+    receiver = Receiver()
+    app = make_app(filing_agent(lambda turn: 1 / 0), A2A_DATABASE_URL=any_database, **LOOPBACK)
+    runtime = app.extensions["a2a_flask"].runtime
+
+    def is_idle():
+        return runtime.store.webhooks(task.id)[0].due is None and not runtime.deliveries.busy
+
+    task = connect(app).send("x", webhook=hook(serve(receiver)))
+    eventually(is_idle)
+    shift_clock(monkeypatch, 86_400)
+    runtime.tidy()
+    assert holds_token(app, task)
+    heard = len(receiver.tries)
+
+    app.test_cli_runner().invoke(args=["a2a", "retry", task.id])
+
+    assert not holds_token(app, task)
+    eventually(lambda: len(receiver.tries) > heard and is_idle())
+    for headers, _ in receiver.tries[heard:]:
+        assert headers["X-A2A-Notification-Token"] == TOKEN
+        assert task.id not in headers["X-A2A-Delivery-Id"]
 
 
 def test_a_name_is_judged_by_its_address_at_each_connect(make_app, serve, monkeypatch, caplog):

@@ -1,6 +1,9 @@
 """Files under gunicorn and Celery, in a folder and in S3, which moto stands in for."""
 
+import hashlib
+import os
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,6 +100,39 @@ def test_a_celery_worker_writes_to_s3_and_retention_deletes(
 
     gunicorn(app=CELERY_APP, A2A_RETENTION_DAYS=1e-9, A2A_LEASE_SECONDS=1, **config)
     eventually(lambda: objects(moto, bucket) == [], 60)
+
+
+def test_purge_keeps_a_task_whose_files_s3_will_not_delete(gunicorn, moto, bucket, tmp_path):
+    config = {"A2A_DATABASE_URL": f"sqlite:///{tmp_path}/a2a.db", "A2A_FILES_URL": f"s3://{bucket}"}
+    exercise(gunicorn(app=FILING, **config).url, tmp_path, "make 10")
+    denial = {"Effect": "Deny", "Principal": "*", "Action": "s3:DeleteObject", "Resource": "*"}
+    policy = f"{moto}/{bucket}?policy"
+    requests.put(policy, json={"Version": "2012-10-17", "Statement": [denial]}).raise_for_status()
+
+    def purge():
+        command = [sys.executable, "-m", "flask", "-A", FILING, "a2a", "purge", "--days=0", "--yes"]
+        env = os.environ | {f"FLASK_{name}": value for name, value in config.items()}
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+
+    refused = purge()
+    assert (refused.returncode, refused.stdout, len(objects(moto, bucket))) == (1, "", 2)
+    assert "A2A_FILES_URL failed: PermissionError" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+    requests.delete(policy).raise_for_status()
+    assert (purge().stdout, objects(moto, bucket)) == ("Deleted 1 task.\n", [])
+
+
+def test_s3_is_sent_blocks_of_one_size_as_cloudflare_r2_demands(moto, bucket):
+    program = (
+        "from a2a_flask.runtime.file_store import FileStore\n"
+        "pieces = (bytes(mib * 2**20) for mib in (7, 8, 1))\n"
+        f"FileStore('s3://{bucket}').put('task', pieces, '', '', 0)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+    # Such an ETag is the digest of the blocks' digests.
+    digests = b"".join(hashlib.md5(bytes(mib * 2**20)).digest() for mib in (6, 6, 4))
+    assert f"{hashlib.md5(digests).hexdigest()}-3" in requests.get(f"{moto}/{bucket}").text
 
 
 def test_a_folder_is_shared_by_gevent_workers(gunicorn, tmp_path):

@@ -193,6 +193,31 @@ def test_another_origin_is_asked_only_if_allowed_and_sees_no_credential(
         assert str(shelf.requests[-1].headers).count("s3cret") == 4
 
 
+@pytest.mark.parametrize(
+    ("url", "saved"),
+    [
+        ("data:text/csv;base64,YSxiCjEsMgo=", {"file.csv": b"a,b\n1,2\n"}),
+        ("DATA:text/csv;charset=utf-8;BASE64,YSxi%0ACjEsMgo", {"file.csv": b"a,b\n1,2\n"}),
+        ("data:,a%2Fb/c,%FF+é", {"file.txt": b"a/b/c,\xff+\xc3\xa9"}),
+        ("data:;base64,", {"file.txt": b""}),
+    ],
+)
+def test_a_data_url_is_saved_as_its_content(shelf, out, url, saved):
+    path = Client(shelf.agent).download(Part(url=url), out)
+    assert contents(out) == saved
+    path.unlink()
+    assert run("send", shelf.agent, f'parts [{{"url": "{url}"}}]', "--save", out).exit_code == 0
+    assert contents(out) == saved
+
+
+@pytest.mark.parametrize("url", ["data:text/csv", "data:;base64,YS*i", "data:;base64,YSxiC"])
+def test_a_broken_data_url_is_an_error(shelf, out, url):
+    with pytest.raises(InvalidAgentResponseError, match="data:"):
+        Client(shelf.agent).download(Part(url=url), out)
+    assert run("send", shelf.agent, f'parts [{{"url": "{url}"}}]', "--save", out).exit_code
+    assert contents(out) == {}
+
+
 def test_save_fetches_the_agents_links_and_others_when_asked(shelf, elsewhere, out):
     result = run("send", shelf.agent, linking(shelf, elsewhere), "--save", out)
 

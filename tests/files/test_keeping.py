@@ -1,6 +1,7 @@
 """How long a file lives: through waits and retries, and until its task is deleted."""
 
 import io
+import os
 import threading
 
 import pytest
@@ -154,6 +155,35 @@ def test_a_file_that_differs_after_a_wait_gets_a_new_link_and_the_old_one_holds(
     assert fetched(app, *(p.url for p in parts_of(asked) + parts_of(done))) == ["run 1", "run 2"]
 
 
+def test_a_file_of_stored_format_2_keeps_its_link_and_is_deleted(make_app, folder):
+    def handler(turn):
+        turn.artifact(part := file(turn, "draft"))
+        turn.ask("Go on?")
+        return part.url
+
+    client = connect(app := make_app(filing_agent(handler)))
+    asked = client.send("go")
+    (description,), (home,) = folder.rglob("*.json"), folder.glob(f"*/{asked.id}")
+    description.rename(home / description.name)
+    old_link = parts_of(asked)[0].url.replace("/-/", f"/{asked.id}/")
+
+    assert client.send("yes", task=asked).artifacts[-1].text == old_link
+    assert fetched(app, old_link) == ["draft"]
+    app.test_cli_runner().invoke(args=["a2a", "purge", "--days", "0", "--yes"])
+    assert not home.exists()
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_other_users_of_the_machine_can_read_nothing_that_is_stored(filed, stack, tmp_path, scheme):
+    stack.callback(os.umask, os.umask(0o022))
+    (tmp_path / "files/01a2c2").mkdir(parents=True)
+    filed(A2A_FILES_URL=f"{scheme}{tmp_path}/files")
+
+    paths = [*tmp_path.glob("files/**/*"), *tmp_path.glob("instance/*")]
+    assert {".json", ".db-wal", ".db-shm"} <= {path.suffix for path in paths}
+    assert [path for path in paths if path.stat().st_mode & 0o007] == []
+
+
 def test_retention_deletes_a_file_with_its_task(filed, folder, monkeypatch):
     app, _, old = filed(A2A_RETENTION_DAYS=2, A2A_FILE_LINK_SECONDS=9 * DAY)
     paused = connect(app).send("ask 5")
@@ -167,7 +197,8 @@ def test_retention_deletes_a_file_with_its_task(filed, folder, monkeypatch):
     tidy()
     assert fetched(app, old.url) == [404]
     assert stored(folder) == [content(5)]
-    assert [path.name for path in folder.glob("*/*")] == [paused.id]
+    assert [path.name for path in folder.glob("??????/*")] == [paused.id]
+    assert len(list(folder.rglob("*.json"))) == 1
 
 
 def test_purge_deletes_one_callers_files_even_those_being_written(make_app, folder, tmp_path):

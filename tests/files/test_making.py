@@ -94,7 +94,7 @@ def test_an_address_that_cannot_be_written_fails_at_the_start(make_app, url):
 def test_a_link_is_at_the_address_that_the_caller_used_or_the_public_one(make_app, serve):
     url = serve(make_app(filing_agent(), "/filing"))
     task = Client(url).send("make 1")
-    assert parts_of(task)[0].url.startswith(f"{url}/filing/tasks/{task.id}/files/")
+    assert parts_of(task)[0].url.startswith(f"{url}/filing/tasks/-/files/")
 
     public = make_app(filing_agent(), "/filing", A2A_PUBLIC_URL="https://example.com/app")
     (part,) = parts_of(connect(public).send("make 1"))

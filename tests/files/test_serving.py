@@ -5,7 +5,6 @@ import io
 import pytest
 from werkzeug.http import parse_options_header
 
-from a2a_flask.protocol import ForbiddenError
 from a2a_flask.testing import connect
 from tests.files.agent import content, filing_agent, parts_of
 from tests.support.clocks import shift_clock
@@ -30,6 +29,10 @@ def get(app, url, token=None, method="GET", **headers):
         ("bytes=990-", 206, WHOLE[990:], "bytes 990-999/1000"),
         ("bytes=990-5000", 206, WHOLE[990:], "bytes 990-999/1000"),
         ("bytes=-5", 206, WHOLE[-5:], "bytes 995-999/1000"),
+        ("bytes=-5000", 206, WHOLE, "bytes 0-999/1000"),
+        ("bytes=0-0,2000-", 206, WHOLE[:1], "bytes 0-0/1000"),
+        ("bytes=0-0,5-6", 200, WHOLE, None),
+        ("lines=0-0", 200, WHOLE, None),
         ("bytes=1000-", 416, None, "bytes */1000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -37,7 +40,7 @@ def get(app, url, token=None, method="GET", **headers):
 def test_a_range(filed, asked, status, body, described):
     app, _, part = filed()
     reply = get(app, part.url, Range=asked)
-    assert (reply.status_code, reply.headers["Content-Range"]) == (status, described)
+    assert (reply.status_code, reply.headers.get("Content-Range")) == (status, described)
     assert body is None or (reply.data, reply.content_length) == (body, len(body))
 
 
@@ -52,6 +55,14 @@ def test_head_and_conditions(filed):
     assert get(app, part.url, If_None_Match=etag).status_code == 304
     assert get(app, part.url, If_Match=etag).data == WHOLE
     assert get(app, part.url, If_Match='"other"').status_code == 412
+    assert get(app, part.url, If_Match="*").data == WHOLE
+    assert get(app, part.url, If_Match=f"W/{etag}").status_code == 412
+    assert get(app, part.url, If_Match=etag, If_None_Match="*").status_code == 304
+    assert get(app, part.url, Range="bytes=1-", If_Range=f"W/{etag}").data == WHOLE
+    assert get(app, part.url, Range="bytes=1-", method="HEAD").status_code == 200
+    for asked in ("bytes=1-", "bytes=5000-"):
+        assert get(app, part.url, Range=asked, If_Match='"other"').status_code == 412
+        assert get(app, part.url, Range=asked, If_None_Match=etag).status_code == 304
 
 
 @pytest.mark.parametrize("size", [0, 1, 256 * 1024, 1024 * 1024 + 1])
@@ -78,20 +89,32 @@ def test_links_can_be_turned_off(filed):
     assert [get(app, part.url, token).status_code for token in (None, "alice")] == [401, 200]
 
 
-def test_an_anonymous_callers_link_expires_too(filed, monkeypatch, tmp_path):
+def test_an_anonymous_caller_comes_back_for_its_file(filed, monkeypatch, tmp_path):
     app, _, part = filed()
-    shift_clock(monkeypatch, DAY + 1)
-    with pytest.raises(ForbiddenError, match="expired"):
-        connect(app).download(part, tmp_path)
+    shift_clock(monkeypatch, 30 * DAY)
+    assert connect(app).download(part, tmp_path).read_bytes() == WHOLE
+
+
+def test_an_anonymous_callers_link_expires_once_the_agent_needs_a_credential(filed, make_app):
+    _, _, part = filed()
+    app = make_app(filing_agent(guarded=True), A2A_FILE_LINK_SECONDS=0)
+    assert [get(app, part.url, token).status_code for token in (None, "bob")] == [401, 404]
+
+
+def test_a_download_tells_nothing_of_its_task(filed):
+    app, task, part = filed()
+    told = f"{part.url} {get(app, part.url).headers}"
+    assert task.id[-12:] not in told
+    assert task.context_id[-12:] not in told
 
 
 def test_a_link_lasts_from_its_tasks_last_status(filed, monkeypatch):
-    app, task, _ = filed(text="ask 1000")
+    app, task, _ = filed(text="ask 1000", token="alice")
     url = task.status.message.parts[0].url
     shift_clock(monkeypatch, 3 * DAY)
-    assert get(app, url).status_code == 403
+    assert get(app, url).status_code == 401
 
-    connect(app).send("done", task=task)
+    connect(app, token="alice").send("done", task=task)
     assert get(app, url).data == WHOLE
 
 
@@ -104,7 +127,7 @@ def test_a_link_names_one_file_of_one_task_at_one_agent(make_app):
 
     assert get(app, url).data == WHOLE
     for wrong in (
-        url.replace(task.id, twin.id),
+        url.replace("/-/", f"/{twin.id}/"),
         url.replace("/filing/", "/other/"),
         f"{before}/{'0' * len(key)}",
         f"{url}.json",

@@ -25,7 +25,7 @@ from ...protocol.messages import (
 )
 from ...protocol.states import AT_REST, TaskState
 from ..client import Client
-from ..downloading import is_fetchable
+from ..downloading import inlined, is_fetchable
 from ..stream import Stream
 from ..text import TextCursor
 from .connecting import named_url
@@ -165,6 +165,8 @@ class AnswerPrinter:
         ]
 
     def _deliver(self, part: Part, name: str) -> None:
+        if self._style.folder:
+            part = inlined(part)
         named_text = part.text is not None and part.filename
         is_file = part.raw is not None or named_text or is_fetchable(part.url or "")
         if is_file and self._style.folder and self._save(part, name, self._style.folder):

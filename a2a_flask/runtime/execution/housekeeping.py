@@ -14,8 +14,9 @@ from .. import lineage, notices
 from ..drain import Drain
 from ..eventlog.snapshots import compaction
 from ..eventlog.writer import Write, Writer
-from ..file_store import FileStore
+from ..file_store import FileStore, FileStoreError
 from ..settings import Settings
+from ..webhooks.configs import erase_spent_secrets
 
 logger = logging.getLogger("a2a_flask")
 
@@ -49,19 +50,27 @@ class Housekeeper:
 
     def tidy(self) -> None:
         """Do one round."""
-        store, days = self._store, self._settings.retention_days
         for agent in self._agents:
-            if days is not None:
-                cutoff = now() - days * DAY * 1000
-                for phase in (Phase.ANSWERED, Phase.COMPACTED, Phase.ENDED):
-                    rows = store.each_in_phase(agent, phase)
-                    delete(store, self._files, over_by(store, rows, cutoff))
+            try:
+                self._delete_old(agent)
+            except FileStoreError as error:
+                logger.error("Old tasks stay until their files can be deleted. %s", error)
         self._cancel_unanswered()
         began = time.monotonic()
         self._postponed = {task: until for task, until in self._postponed.items() if until > began}
         # After all deletions: a full store refuses to compact.
         for agent in self._agents:
-            self._compact(older_than(store, agent, Phase.ENDED, self._settings.resume_seconds))
+            self._compact(
+                older_than(self._store, agent, Phase.ENDED, self._settings.resume_seconds)
+            )
+
+    def _delete_old(self, agent: str) -> None:
+        store, days = self._store, self._settings.retention_days
+        if days is not None:
+            cutoff = now() - days * DAY * 1000
+            for phase in (Phase.ANSWERED, Phase.COMPACTED, Phase.ENDED):
+                rows = store.each_in_phase(agent, phase)
+                delete(store, self._files, over_by(store, rows, cutoff))
 
     def _cancel_unanswered(self) -> None:
         days = self._settings.pause_days
@@ -80,6 +89,8 @@ class Housekeeper:
             if self._drain.begun:
                 break
             if row.id not in self._postponed:
+                # For a webhook that was given up before the end, and so was not served again.
+                erase_spent_secrets(self._store, row)
                 with suppress(TaskNotFoundError):
                     batch.append(self._writer.enqueue(compaction(self._store, row)))
             # Reading SQLite never blocks, so requests get their turn only if this yields.

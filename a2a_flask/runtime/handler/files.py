@@ -27,6 +27,8 @@ Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 #: Under an agent's address.
 FILE_PATH: Final = "/tasks/{task_id}/files/{key}"
+#: Stands for the task in a link, since its id would open all of it to whoever is given one file.
+ANY_TASK: Final = "-"
 
 _PIECE: Final = 1024 * 1024
 _MAX_LABEL: Final = 255
@@ -56,6 +58,8 @@ class TaskFiles:
         }
         #: The key of each file that this run has made, by its note's name.
         self._made: dict[str, str] = {}
+        #: The keys of those whose links have always named the task.
+        self._of_format_2: set[str] = set()
 
     def add(self, source: Source, name: str | None, media_type: str | None) -> Part:
         self._claim.check()
@@ -70,7 +74,8 @@ class TaskFiles:
             _check_source(source)
             part = _labelled(source, name, media_type)
             key = self._key_for(source, part)
-        part.url = self._agent_url + FILE_PATH.format(task_id=self._task_id, key=key)
+        task_id = self._task_id if key in self._of_format_2 else ANY_TASK
+        part.url = self._agent_url + FILE_PATH.format(task_id=task_id, key=key)
         return part
 
     def drop_withdrawn(self) -> None:
@@ -103,12 +108,21 @@ class TaskFiles:
         name = notes.file(labels.hexdigest())
         key = self._noted(name, self._known(name) or new)
         if key != new:
-            self._files.discard(self._task_id, [new])
+            try:
+                self._files.discard(self._task_id, [new])
+            except StoreError as error:
+                logger.warning("Task %s keeps a second copy of a file: %s", self._task_id, error)
         return key
 
     def _known(self, name: str) -> str | None:
         earlier = self._earlier.get(name)
-        return earlier.key if earlier and self._files.find(self._task_id, earlier.key) else None
+        if earlier is None:
+            return None
+        if self._files.find(earlier.key, self._task_id):
+            self._of_format_2.add(earlier.key)
+        elif not self._files.find(earlier.key):
+            return None
+        return earlier.key
 
     def _noted(self, name: str, key: str) -> str:
         """Return the file's key. It is another's, if this run has made the same file before."""
@@ -120,6 +134,7 @@ class TaskFiles:
             except TurnCanceled:
                 # A purge may have looked for the task's files before this one was there.
                 if self._store.task(self._task_id) is None:
+                    self._files.discard(self._task_id, [key])
                     self._files.delete([self._task_id])
                 raise
         self._journal.defer_note(name, notes.write(notes.File(key)))

@@ -1,10 +1,11 @@
-"""Webhook configs: checking them, and storing them with their credentials sealed."""
+"""Webhook configs: checking them, and keeping their credentials sealed while those are needed."""
 
 import hashlib
 import json
 import re
 from base64 import urlsafe_b64encode
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any, Final
 
 from urllib3.exceptions import LocationParseError
@@ -16,10 +17,11 @@ from ...protocol.errors import InvalidParamsError, PushNotificationNotSupportedE
 from ...protocol.messages import random_hex
 from ...protocol.operations import LEGACY_VERSION
 from ...protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
-from ...protocol.states import AT_REST
+from ...protocol.states import AT_REST, TaskState
 from ...store.base import Store
-from ...store.records import MAX_WEBHOOKS, TaskRow, Webhook, digest, now
+from ...store.records import MAX_WEBHOOKS, NEVER, TaskRow, Webhook, digest, now
 from ..addresses import AddressPolicy
+from ..lineage import retried_as
 
 _TOO_MANY: Final = f"A task may have at most {MAX_WEBHOOKS} webhooks"
 _MAX_URL: Final = 2048
@@ -113,7 +115,7 @@ class WebhookConfigs:
     def inherited(self, failed: TaskRow, row: TaskRow) -> list[Webhook]:
         """A failed task's webhooks as records of its retry, whose whole log they are owed."""
         records = []
-        for old in self._store.webhooks(failed.id):
+        for old in filterfalse(is_spent, self._store.webhooks(failed.id)):
             receiver = self.describe(old)
             if receiver.config.id == _default_id(receiver, failed):
                 receiver.config.id = ""
@@ -178,6 +180,23 @@ class WebhookConfigs:
         except InvalidToken:
             raise SealedError("no key of A2A_PUSH_KEYS opens its credentials") from None
         return opened
+
+
+def erase_spent_secrets(store: Store, row: TaskRow) -> None:
+    """Erase the token and credentials of each webhook that will never be posted to again."""
+    if not row.state.ended:
+        return
+    # A failed task's are owed to its retry.
+    if row.state is TaskState.FAILED and not retried_as(store, row):
+        return
+    for webhook in store.webhooks(row.id):
+        if webhook.due in (None, NEVER) and not is_spent(webhook):
+            config = jsontext.encode({**json.loads(webhook.config), "secrets": None})
+            store.update_webhook(webhook._replace(config=config, fence=random_hex()), webhook.fence)
+
+
+def is_spent(webhook: Webhook) -> bool:
+    return json.loads(webhook.config)["secrets"] is None
 
 
 def _default_id(receiver: Receiver, row: TaskRow) -> str:

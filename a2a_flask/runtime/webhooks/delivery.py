@@ -22,7 +22,7 @@ from ...store.base import Store, StoreError
 from ...store.records import NEVER, Webhook
 from ..drain import Drain
 from ..loop import Loop
-from .configs import SealedError, WebhookConfigs
+from .configs import SealedError, WebhookConfigs, erase_spent_secrets, is_spent
 from .payloads import next_payload
 from .post import post
 from .shares import Shares
@@ -98,6 +98,8 @@ class Deliveries:
             # Whatever is left undone comes due again when the hold runs out.
             with suppress(StoreError, _TakenOverError, TaskNotFoundError):
                 self._deliver_backlog(agent, webhook)
+                if row := self._store.task(webhook.task_id):
+                    erase_spent_secrets(self._store, row)
         finally:
             self._shares.release(webhook)
         self.loop.poke()
@@ -110,7 +112,8 @@ class Deliveries:
             if self._drain.begun or time.monotonic() > yield_at:
                 self._save(webhook._replace(due=records.now()))
                 return
-            if payload.body is not None:
+            # Erasing a webhook's secrets makes it due if its log has been compacted.
+            if payload.body is not None and not is_spent(webhook):
                 held = records.now() + round(self._lease * 1000)
                 webhook = self._save(webhook._replace(sending=payload.seq, due=held))
                 if problem := self._post(webhook, payload.body):

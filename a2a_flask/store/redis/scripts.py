@@ -227,7 +227,7 @@ if redis.call('EXISTS', task) == 1 then put_hook(hook, ARGV[3]) end
 return 1
 """
 
-#: ARGV: a webhook in JSON, the fence it must have, the time.
+#: ARGV: a webhook in JSON, the fence it must have, the time, its config.
 UPDATE_WEBHOOK: Final = _WRITES + _OF_A_TASK + """
 local hook = read_hook(ARGV[2])
 local old = read_hook(redis.call('HGET', hooks, hook.key))
@@ -236,6 +236,7 @@ if not old or old.fence ~= ARGV[3] then return 0 end
 local head = redis.call('HGET', task, 'seq')
 if hook.due == '' and tonumber(head) > tonumber(hook.delivered) then hook.due = ARGV[4] end
 save_hook(hook)
+redis.call('HSET', configs, hook.key, ARGV[5])
 return 1
 """
 

@@ -219,7 +219,7 @@ class RedisStore(Store):
         return bool(self._run(scripts.PUT_WEBHOOK, call))
 
     def update_webhook(self, webhook: Webhook, expect: str) -> bool:
-        call = encoding.webhook_call(webhook, expect, records.now())
+        call = encoding.webhook_call(webhook, expect, records.now(), webhook.config)
         return bool(self._run(scripts.UPDATE_WEBHOOK, call))
 
     def delete_webhook(self, task_id: str, key: str) -> None:

@@ -268,7 +268,7 @@ def insert_webhook() -> Any:
 
 def update_webhook() -> Any:
     unchanged = _this_webhook() & (Webhooks.fence == _slot("expect"))
-    return Webhooks.update(_assign(Webhooks, _PROGRESS)).where(unchanged)
+    return Webhooks.update(_assign(Webhooks, ("config", *_PROGRESS))).where(unchanged)
 
 
 def replace_webhook() -> Any:
