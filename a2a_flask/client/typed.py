@@ -32,9 +32,11 @@ def answer_form(message: Message, task: Task) -> None:
 
 
 def extensions_used(message: Message) -> list[str]:
-    """Return the URIs of those of the two extensions that a message makes use of."""
+    """Return the URIs of those of the extensions that a message makes use of."""
+    names_skill = forms.SKILL_ID in (message.metadata or ())
     uses = {
-        forms.SCHEMAS_EXTENSION: forms.SKILL_ID in (message.metadata or ()),
+        forms.SCHEMAS_EXTENSION: names_skill,
+        forms.HINTS_EXTENSION: names_skill,
         forms.INPUT_EXTENSION: any(map(forms.tag_of, message.parts)),
     }
     return [uri for uri, used in uses.items() if used]

@@ -1,7 +1,7 @@
-"""The wire of typed skills and of forms, as two draft extensions of the protocol define it.
+"""The wire of typed skills and of forms, as three draft extensions of the protocol define it.
 
-Media Type Schemas says on the card what a skill takes and gives. Structured Input lets a question
-carry the schema of its answer.
+Media Type Schemas gives the schemas of media types, and Skill Invocation Hints the types that each
+skill takes and gives. Structured Input lets a question carry the schema of its answer.
 """
 
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ from .json_schema import member
 from .messages import Message, Part
 
 SCHEMAS_EXTENSION: Final = "https://a2a-protocol.org/extensions/media-type-schemas/v1"
+HINTS_EXTENSION: Final = "https://a2a-protocol.org/extensions/skill-invocation-hints/v1"
 INPUT_EXTENSION: Final = (
     "https://github.com/a2aproject/experimental-ext-structured-input/tree/main/v1"
 )
@@ -46,9 +47,10 @@ class Typed(NamedTuple):
 
 def skill_types(card: AgentCard, skill: AgentSkill) -> tuple[Typed | None, Typed | None]:
     """Return what a skill takes and what it gives, each if the card has a schema for it."""
-    extensions = card.capabilities.extensions
-    params = next((each.params for each in extensions if each.uri == SCHEMAS_EXTENSION), None)
-    entries = member(params, "skills", list)
+    declared = {each.uri: each.params for each in card.capabilities.extensions}
+    params = declared.get(SCHEMAS_EXTENSION)
+    # An earlier draft, under the same URI, listed the skills beside the schemas.
+    entries = member(declared.get(HINTS_EXTENSION), "skills", list) + member(params, "skills", list)
     canonical = next((each for each in entries if member(each, SKILL_ID, str) == skill.id), None)
 
     def described(modes: Iterable[str]) -> Typed | None:

@@ -1,12 +1,16 @@
 """Finding one's way in a JSON Schema. It may be a peer's, so nothing in it is taken on trust."""
 
+import json
+import operator
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Final, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 #: The way from a JSON value to a place inside it.
 Keys: TypeAlias = tuple[str | int, ...]
+#: Places, each with the types that it may have.
+WrongTypes: TypeAlias = list[tuple[Keys, list[str]]]
 
 _MAX_HOPS: Final = 500
 _TYPES: Final = {
@@ -17,6 +21,12 @@ _TYPES: Final = {
     str: "string",
     list: "array",
     dict: "object",
+}
+_BOUNDS: Final = {
+    "minimum": operator.ge,
+    "maximum": operator.le,
+    "exclusiveMinimum": operator.gt,
+    "exclusiveMaximum": operator.lt,
 }
 
 
@@ -52,6 +62,33 @@ class Option(NamedTuple):
             return value.is_integer() and "integer" in self.types
         return type(value) is int and "number" in self.types
 
+    def rules_out(self, value: Any) -> bool:
+        """Whether a value of its type is plainly not this option, without a look inside it."""
+        keywords = self.keywords
+        if self.choices and value not in self.choices:
+            return True
+        if isinstance(value, dict):
+            is_closed = keywords.get("additionalProperties") is False
+            known = member(keywords, "properties", dict)
+            return (is_closed and not value.keys() <= known.keys()) or any(
+                isinstance(name, str) and name not in value
+                for name in member(keywords, "required", list)
+            )
+        if isinstance(value, str | list):
+            unit = "Length" if isinstance(value, str) else "Items"
+            keywords = {f"{end}imum": keywords.get(end + unit) for end in ("min", "max")}
+            value = len(value)
+        return type(value) in (int, float) and any(
+            isinstance(limit := keywords.get(name), int | float) and not holds(value, limit)
+            for name, holds in _BOUNDS.items()
+        )
+
+    @property
+    def choices(self) -> list[Any]:
+        """The only values that it allows, if it lists them."""
+        keywords = self.keywords
+        return [keywords["const"]] if "const" in keywords else member(keywords, "enum", list)
+
     def inside(self, key: str | int) -> tuple[object, Keys]:
         """Return the schema of a member or an item, and the way to it."""
         if isinstance(key, str):
@@ -61,6 +98,10 @@ class Option(NamedTuple):
         if key < len(first := member(self.keywords, "prefixItems", list)):
             return first[key], ("prefixItems", key)
         return self.keywords.get("items"), ("items",)
+
+
+def _names_of(options: list[Option]) -> list[str]:
+    return list(dict.fromkeys(name for each in options for name in each.types))
 
 
 class JsonSchema:
@@ -76,12 +117,44 @@ class JsonSchema:
             self._options[id(schema)] = self._unfold(schema)
         return self._options[id(schema)]
 
-    def wrong_types(self, value: object) -> Iterator[tuple[Keys, list[str]]]:
-        """Yield each place whose value is of the wrong JSON type, with the types that it may have.
+    def wrong_types(self, value: object, most: int) -> WrongTypes:
+        """Return the first places whose values are of the wrong JSON type.
 
-        It does not look inside a value that several alternatives admit.
+        A value in a union must have the types of an alternative that it could be.
         """
-        return self._wrong_types(self.root, value, ())
+        # Without this, a union that contains itself takes twice as long with each level.
+        known: dict[tuple[int, Keys], WrongTypes] = {}
+
+        def check(schema: object, value: object, keys: Keys) -> WrongTypes:
+            options = self.options(schema)
+            fitting = [option for option in options if option.admits(value)]
+            if not fitting:
+                return [(keys, _names_of(options))]
+            if len(options) > 1:
+                likely = [option for option in fitting if self._may_be(option, value)]
+                others = [each for each in options if not each.admits(value)]
+                if likely:
+                    fitting = likely
+                elif not isinstance(value, dict | list) and set(_names_of(others)) - {"null"}:
+                    # It could pass only by being taken for another type, as "yes" is for true.
+                    listed = [json.dumps(choice) for each in fitting for choice in each.choices]
+                    return [(keys, _names_of(others) + listed)]
+            if not isinstance(value, dict | list):
+                return []
+            if len(fitting) == 1:
+                return check_inside(fitting[0], value, keys)
+            if (place := (id(schema), keys)) not in known:
+                known[place] = min((check_inside(each, value, keys) for each in fitting), key=len)
+            return known[place]
+
+        def check_inside(option: Option, value: Any, keys: Keys) -> WrongTypes:
+            found: WrongTypes = []
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if len(found) < most and (inner := option.inside(key)[0]):
+                    found += check(inner, item, (*keys, key))
+            return found[:most]
+
+        return check(self.root, value, ())
 
     def way_to(self, keys: Keys) -> Keys:
         """Return the way to the schema for a place in a value, as far as there is just one."""
@@ -97,17 +170,13 @@ class JsonSchema:
             way += options[0].way + step
         return tuple(way)
 
-    def _wrong_types(
-        self, schema: object, value: object, keys: Keys
-    ) -> Iterator[tuple[Keys, list[str]]]:
-        options = self.options(schema)
-        fitting = [option for option in options if option.admits(value)]
-        if not fitting:
-            yield keys, list(dict.fromkeys(name for each in options for name in each.types))
-        elif len(fitting) == 1 and isinstance(value, dict | list):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                if inner := fitting[0].inside(key)[0]:
-                    yield from self._wrong_types(inner, item, (*keys, key))
+    def _may_be(self, option: Option, value: object) -> bool:
+        """Whether nothing rules an option out, in the value or in a member such as its tag."""
+        members = value.items() if isinstance(value, dict) else ()
+        return not option.rules_out(value) and not any(
+            all(each.rules_out(item) for each in self.options(option.inside(key)[0]))
+            for key, item in members
+        )
 
     def _unfold(self, schema: object) -> list[Option]:
         found = []

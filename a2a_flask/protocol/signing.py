@@ -75,7 +75,7 @@ def check_signature(served: Json, keys: Iterable[Jwk]) -> None:
         raise UntrustedAgentError("The agent's card is not signed.")
     try:
         payloads = [urlsafe_b64encode(p).rstrip(b"=") for p in _payloads(_signable_forms(served))]
-    except (ValueError, RecursionError) as error:
+    except (ValueError, OverflowError, RecursionError) as error:
         raise UntrustedAgentError(f"The agent's card has no canonical form: {error}") from None
     for signature in signatures[:_MAX_SIGNATURES]:
         for jwk, key in trusted:
@@ -155,7 +155,16 @@ def _payloads(forms: list[Json]) -> list[bytes]:
     import rfc8785
 
     unsigned = ({k: v for k, v in form.items() if k != "signatures"} for form in forms)
-    return list(dict.fromkeys(map(rfc8785.dumps, unsigned)))
+    return list(dict.fromkeys(rfc8785.dumps(_with_doubles(form)) for form in unsigned))
+
+
+def _with_doubles(value: Any) -> Any:
+    """To RFC 8785 every number is a double. The library refuses an integer that it must round."""
+    if isinstance(value, dict):
+        return {key: _with_doubles(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_doubles, value))
+    return float(value) if isinstance(value, int) and abs(value) >= 2**53 else value
 
 
 def _pruned(value: Any) -> Any:

@@ -16,6 +16,10 @@ from ..runtime.shapes import shape_of
 from .definition import Definition
 
 _LONGEST_WORD: Final = 40
+_ABOUT: Final = {
+    forms.SCHEMAS_EXTENSION: "The JSON Schemas of what the skills take and give.",
+    forms.HINTS_EXTENSION: "The media type by which to call each skill.",
+}
 
 
 def skill_of(
@@ -80,19 +84,18 @@ def publish(agent: Definition, skill: Skill, entry: AgentSkill) -> None:
         agent.enforced_input_modes += entry.input_modes
     for side in filter(None, (skill.input, skill.output)):
         described = {"mediaType": side.media_type, "schema": side.shape.json_schema.root}
-        _params(card).setdefault("schemas", []).append(described)
+        _params(card, forms.SCHEMAS_EXTENSION).setdefault("schemas", []).append(described)
     if skill.input:
         modes = {forms.SKILL_ID: skill.id, "canonicalInputMode": skill.input.media_type}
         if skill.output:
             modes["canonicalOutputMode"] = skill.output.media_type
-        _params(card).setdefault("skills", []).append(modes)
+        _params(card, forms.HINTS_EXTENSION).setdefault("skills", []).append(modes)
 
 
-def _params(card: AgentCard) -> dict[str, Any]:
+def _params(card: AgentCard, uri: str) -> dict[str, Any]:
     extensions = card.capabilities.extensions
-    if not card.supports(forms.SCHEMAS_EXTENSION):
-        about = "The JSON Schemas of what the skills take and give."
-        extensions.append(AgentExtension(uri=forms.SCHEMAS_EXTENSION, description=about))
-    extension = next(each for each in extensions if each.uri == forms.SCHEMAS_EXTENSION)
+    if not card.supports(uri):
+        extensions.append(AgentExtension(uri=uri, description=_ABOUT[uri]))
+    extension = next(each for each in extensions if each.uri == uri)
     extension.params = extension.params or {}
     return extension.params

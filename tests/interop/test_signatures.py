@@ -14,8 +14,9 @@ from google.protobuf.json_format import MessageToDict
 from joserfc import jwk, jws
 from joserfc.errors import BadSignatureError
 from jwt import PyJWK
+from marshmallow import Schema, fields, validate
 
-from a2a_flask import Client
+from a2a_flask import Agent, Client
 from a2a_flask import protocol as p
 from tests.client.conftest import Peer
 from tests.support.guarded import TOKEN, guarded_agent
@@ -83,6 +84,18 @@ def test_the_served_card_verifies_on_both_sides(make_app, headers):
     assert p.verify_card(served, [PUBLIC]).security_requirements
     assert covers_all_of(served)
     verify_with_the_sdk(served, PUBLIC)  # last, since it takes the fields of 0.3 out of the dict
+
+
+def test_a_card_with_an_integer_that_no_double_holds_is_signed(make_app):
+    agent = Agent("Ledger", "Finds rows.")
+    row = Schema.from_dict({"id": fields.Integer(validate=validate.Range(max=2**63 - 1))})
+    agent.skill(id="find", input=row)(lambda turn, request: request)
+    app = make_app(agent, A2A_SIGNING_KEYS=[PRIVATE], A2A_PUBLIC_URL="https://a.example")
+    response = app.test_client().get("/.well-known/agent-card.json")
+    assert str(2**63 - 1) in response.text
+    p.verify_card(response.json, [PUBLIC])
+    assert covers_all_of(json.loads(response.text, parse_int=float))  # as JavaScript reads it
+    verify_with_the_sdk(response.json, PUBLIC)
 
 
 def covers_all_of(served):

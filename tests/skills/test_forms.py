@@ -4,11 +4,12 @@ import time
 from datetime import date
 
 import pytest
-from marshmallow import Schema, ValidationError, fields
+from marshmallow import Schema, ValidationError, fields, validate
 
 from a2a_flask import Agent, Part, TaskState, delegate
 from a2a_flask.protocol import UnsupportedOperationError, dump
 from a2a_flask.protocol.forms import INPUT_EXTENSION as URI
+from a2a_flask.testing import connect
 from tests.skills.agents import MARSHMALLOW, PARCEL, post_office
 from tests.support.waiting import eventually
 
@@ -145,3 +146,16 @@ def test_a_delegating_agent_relays_a_form_under_an_id_of_its_own(client_of):
     with pytest.raises(UnsupportedOperationError, match="is closed"):
         client.send({"a": 1}, task=first)
     assert client.send({"a": 2}, task=second).data["a"] == 2
+
+
+def test_a_form_is_not_asked_again_when_its_pattern_is_spelled_another_way(make_app):
+    def version(pattern):
+        code = Schema.from_dict({"code": fields.String(validate=validate.Regexp(pattern))})
+        agent = Agent("Gate", "Asks.")
+        agent.handler(lambda turn: turn.ask("Code?", schema=code))
+        return connect(make_app(agent))
+
+    with version("[a-z]+") as client:
+        task = client.send("Hello")
+    with version("^[a-z]+") as client:
+        assert client.send({"code": "abc"}, task=task).data == {"code": "abc"}

@@ -8,7 +8,7 @@ from marshmallow import Schema, fields, pre_load
 
 from a2a_flask import Agent, ForbiddenError, InputRequired, InvalidParamsError, Message, Part
 from a2a_flask.protocol import ContentTypeNotSupportedError, dump
-from a2a_flask.protocol.forms import INPUT_EXTENSION, SCHEMAS_EXTENSION
+from a2a_flask.protocol.forms import HINTS_EXTENSION, INPUT_EXTENSION, SCHEMAS_EXTENSION
 from a2a_flask.testing import connect
 from tests.skills.agents import MARSHMALLOW, PARCEL, media_type, post_office
 
@@ -47,7 +47,8 @@ def test_the_card_has_each_skill_and_its_schemas(client_of, schemas):
         "inputModes": [media_type("add"), "application/json"],
         "outputModes": [media_type("add", "output"), "application/json"],
     }
-    assert params["skills"][1:] == [
+    assert list(params) == ["schemas"]
+    assert extensions[HINTS_EXTENSION]["params"]["skills"][1:] == [
         {
             "skillId": "subtract",
             "canonicalInputMode": media_type("subtract"),
@@ -117,13 +118,47 @@ def test_the_only_skill_gets_every_message(client_of, schemas):
     agent.skill(id="add", input=schemas.sum)(lambda turn, request: dict(request))
     client = client_of(agent)
 
-    error = refusal(client, "Five and two")
-    assert list(error.violations) == ["message.parts[0].data/a"]
-    assert "takes JSON as a data part" in error.message
     assert list(refusal(client, '{"a": "x"}').violations) == ["message.parts[0].text/a"]
     as_file = Part(raw=json.dumps(SUM).encode("utf-8-sig"), media_type="application/json")
-    for content in (SUM, f"\ufeff {json.dumps(SUM)}\r\n", as_file):
+    unlabelled = [Part(text="Here"), Part(raw=json.dumps(SUM).encode("utf-16"))]
+    for content in (SUM, f"\ufeff {json.dumps(SUM)}\r\n", as_file, unlabelled):
         assert client.send(content).data == SUM
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('\n{"days": 90 "dry_run": true}', "line 2 column 13"),
+        ('{"days": 90, "dry_run": true,}', "line 1 column"),
+        ('```json\n{"days": 90}\n```', "begins '```json"),
+        ("what can you do?", "begins 'what can you do?'"),
+        (" ", "empty"),
+    ],
+)
+@pytest.mark.parametrize("required", [False, True])
+def test_what_is_not_json_is_refused_as_that(client_of, text, cause, required):
+    agent = Agent("Janitor", "Purges.")
+    takes = Schema.from_dict({"days": fields.Integer(required=required)})
+    agent.skill(id="purge", input=takes)(lambda turn, request: "Purged")
+    client = client_of(agent)
+
+    files = [
+        Part(raw=text.encode(), media_type=kind) for kind in ("application/json", "text/plain")
+    ]
+    for part in (Part(text=text), *files):
+        [(place, why)] = refusal(client, part).violations.items()
+        assert place == f"message.parts[0].{'raw' if part.raw else 'text'}"
+        assert why.startswith("Not JSON")
+        assert cause in why
+
+
+def test_no_other_part_stands_in_for_input_that_cannot_be_read(client_of):
+    client = client_of(post_office())
+    broken = Part(raw=b'{"a": 1,', media_type=media_type("add"))
+    link = Part(url="https://files.test/sum.json", media_type=media_type("add"))
+    assert list(refusal(client, [Part(data=SUM), broken]).violations) == ["message.parts[1].raw"]
+    assert "not fetched" in refusal(client, link).message
+    assert "message.parts[0].text: Not JSON" in refusal(client, '{"a": 1,').message
 
 
 @pytest.mark.parametrize("named", ["ad", ["add"], {"id": 1}, 7])

@@ -1,13 +1,14 @@
 """Schemas of both libraries: their JSON Schemas, held against a validator, and their errors."""
 
 import enum
+import re
 import subprocess
 import sys
 import uuid
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -210,6 +211,150 @@ def test_a_strict_model_takes_a_date_as_json_has_it_and_a_union_is_no_place():
 
     assert shape_of(Strict).load(DAY).day == date(2030, 1, 31)
     assert places(shape_of(Strict).load, DAY | {"who": {}}) == {("who",), ("who", "name")}
+
+
+@pytest.mark.parametrize("as_string", [False, True])
+@pytest.mark.parametrize("number", ["1e999999", "-1e-999999", "9" * 400])
+def test_a_decimal_too_long_to_write_out_is_refused(number, as_string):
+    def decimal():
+        return fields.Decimal(as_string=as_string)
+
+    inner = Schema.from_dict({"n": decimal()})
+    declared = {
+        "list": fields.List(fields.Nested(inner)),
+        "dict": fields.Dict(values=decimal()),
+        "pair": fields.Tuple((fields.String(), decimal())),
+    }
+    data = {"list": [{"n": number}], "dict": {"k": number}, "pair": [number, number]}
+    load = shape_of(Schema.from_dict(declared)).load
+    assert places(load, data) == {("list", 0, "n"), ("dict", "k"), ("pair", 1)}
+    assert shape_of(inner).load({"n": "1e308"}) == {"n": Decimal("1e308")}
+
+
+def test_a_result_with_such_a_decimal_is_refused_too():
+    dump = shape_of(Schema.from_dict({"n": fields.Decimal()}), output=True).dump
+    assert places(dump, {"n": Decimal("1e999999")}) == {("n",)}
+
+
+@dataclass
+class Shelf:
+    height: pydantic.PositiveInt
+
+
+class Stock(pydantic.BaseModel):
+    count: int = pydantic.Field(1, ge=0, alias="Count")
+    price: Annotated[Decimal, pydantic.AfterValidator(abs), pydantic.Field(ge=0)] = Decimal(1)
+    type: Literal["new", "used"] = "new"
+    shelf: Shelf | None = None
+    parts: "list[Stock | Person]" = []
+
+    @pydantic.model_validator(mode="after")
+    def whole(self):
+        return self
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("count", -1), ("price", Decimal(-1)), ("type", "x"), ("shelf", Shelf(0))]
+)
+def test_a_model_that_was_changed_to_break_a_constraint_is_refused(name, value):
+    dump, stock = shape_of(Stock, output=True).dump, Stock(shelf=Shelf(1))
+    holder = Stock(parts=[Person(name="Ann"), stock])
+    assert dump(holder)["parts"][1]["Count"] == 1
+    setattr(stock, name, value)
+    assert [keys[0] for keys in places(dump, stock)] == [name]
+    for result in (holder, {"parts": [holder.parts[0], stock]}):
+        assert [keys[:2] for keys in places(dump, result)] == [("parts", 1)]
+
+
+def test_a_results_validators_do_not_run_twice():
+    class Odd(pydantic.BaseModel, strict=True, extra="forbid"):
+        tags: Annotated[list[str], pydantic.BeforeValidator(lambda text: text.split(","))]
+        cents: Annotated[int, pydantic.AfterValidator(lambda euros: euros * 100)]
+        secret: pydantic.SecretStr = pydantic.Field(min_length=2)
+        coded: pydantic.Base64Str
+        parsed: pydantic.Json[list[int]]
+        root: pydantic.RootModel[list[int]]
+        hidden: int = pydantic.Field(0, exclude=True)
+
+    odd = Odd(tags="a,b", cents=2, secret="xy", coded="aGk=", parsed="[1]", root=[1])
+    dumped = odd.model_dump(mode="json")
+    assert shape_of(Odd, output=True)._dump(odd) == dumped
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int
+    friend: "Cat | Dog | None" = None
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+    good: bool
+    friend: "Cat | Dog | None" = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [
+        (Cat | Dog, {"lives": 3}, {"lives": "3"}),
+        (Cat | Dog, {"good": True, "lives": "3"}, {"kind": "dog", "good": "yes", "lives": 3}),
+        (list[int] | list[bool], [True], ["yes"]),
+        (bool | Literal["auto"], "auto", "yes"),
+        (int | Annotated[str, pydantic.Field(max_length=1)], "3", "33"),
+        (bool | Annotated[int, pydantic.Field(ge=2)], 2, 1),
+    ],
+)
+def test_types_hold_inside_a_union(kind, right, wrong):
+    shape = shape_of(pydantic.create_model("Holder", it=kind))
+    published = Draft202012Validator(shape.json_schema.root)
+    assert (published.is_valid({"it": right}), published.is_valid({"it": wrong})) == (True, False)
+    shape.load({"it": right})
+    assert places(shape.load, {"it": wrong})
+
+
+def test_a_union_that_contains_itself_is_checked_once_for_each_level():
+    pet = None
+    for _ in range(60):
+        pet = {"lives": 1, "good": True, "friend": pet}
+    assert shape_of(Cat).json_schema.wrong_types(pet, 1) == []
+
+
+@pytest.mark.parametrize(
+    "regexes",
+    [["[a-z]+"], ["^a|b"], [r"\A(?P<first>[a(?])\w\Z"], ["a", ".b"], [r"^\w\++$"]],
+)
+def test_a_pattern_is_published_as_it_is_checked(regexes):
+    schema = Schema.from_dict({"s": fields.String(validate=list(map(validate.Regexp, regexes)))})
+    root = shape_of(schema).json_schema.root
+    assert not re.search(r"\?P|\\[AZ]", str(root))
+    for data in ({"s": text} for text in ("a", "ab", "abc", "1a", "1b", "b", "a+", "")):
+        assert Draft202012Validator(root).is_valid(data) == (not schema().validate(data))
+
+
+@pytest.mark.parametrize("regex", [re.compile("a", re.IGNORECASE), "(?i)a", "(?>a)", "a++"])
+def test_a_pattern_that_only_python_reads_is_not_published(regex):
+    schema = Schema.from_dict({"s": fields.String(validate=validate.Regexp(regex))})
+    assert shape_of(schema).json_schema.root["properties"]["s"] == {"type": "string"}
+
+
+def test_choices_are_published_as_they_are_sent():
+    days = [date(2030, 1, 31)]
+
+    class Choices(Schema):
+        day = fields.Date(validate=validate.OneOf(days))
+        days_off = fields.List(fields.Date(), validate=validate.ContainsOnly(days))
+        id = fields.UUID(validate=validate.Equal(uuid.UUID(int=1)))
+        cabin = fields.Enum(Cabin, validate=validate.OneOf([Cabin.ECONOMY]))
+        bits = fields.String(validate=validate.ContainsOnly("01"))
+
+    shape = shape_of(Choices)
+    published = Draft202012Validator(shape.json_schema.root)
+    data = DAY | {"days_off": [DAY["day"]], "id": str(uuid.UUID(int=1)), "bits": "10"}
+    published.validate(data | {"cabin": "ECONOMY"})
+    shape.load(data | {"cabin": "ECONOMY"})
+    for wrong in ({"day": "2030-02-01"}, {"days_off": ["2030-02-01"]}, {"cabin": "BUSINESS"}):
+        assert places(shape.load, wrong)
+        assert not published.is_valid(wrong)
 
 
 class LineSchema(Schema):

@@ -77,10 +77,21 @@ def question_inputs(question: Message) -> Inputs:
     said = []
     for part in question.parts:
         is_form = forms.tag_of(part).get("type") == forms.SCHEMA
-        said.append(part.data if is_form else part)
+        said.append(_without_patterns(part.data) if is_form else part)
         if is_form:
             break
     return {"question": digest_of(said)}
+
+
+def _without_patterns(schema: object) -> object:
+    """One pattern has several spellings, and a form with another of them is the same question."""
+    if isinstance(schema, dict):
+        return {
+            key: _without_patterns(value)
+            for key, value in schema.items()
+            if not (key == "pattern" and isinstance(value, str))
+        }
+    return list(map(_without_patterns, schema)) if isinstance(schema, list) else schema
 
 
 def _lacks(data: Any, problem: Problem) -> bool:

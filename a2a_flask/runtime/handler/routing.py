@@ -55,7 +55,10 @@ class Router:
         if handler := self._by_media_type(message) or self._by_fit(message) or self._fallback:
             return Route(handler.skill)
         why = "The message does not say which skill it is for"
-        if self._inputs and json_carried_by(message):
+        carried = json_carried_by(message) if self._inputs else None
+        if carried and carried.fault:
+            why += f". {carried.place}: {carried.fault}"
+        elif carried:
             why += ", and its data fits none of them, or several"
         return self._refusal(why)
 
@@ -101,7 +104,9 @@ class Router:
     def _by_fit(self, message: Message) -> Handler | None:
         # The only function there is gets the message in any case.
         carried = json_carried_by(message) if len(self.all) > 1 else None
-        fitting = [h for h, side in self._inputs if carried and _fits(side, carried.data)]
+        if not carried or carried.fault:
+            return None
+        fitting = [h for h, side in self._inputs if _fits(side, carried.data)]
         return fitting[0] if len(fitting) == 1 else None
 
     def _refusal(self, why: str) -> Route:

@@ -1,14 +1,21 @@
 """The JSON Schema of a marshmallow schema. apispec makes it, as OpenAPI 3.1 uses draft 2020-12."""
 
 import json
+import re
 from collections import Counter
 from decimal import Decimal
-from typing import Any
+from enum import Enum
+from typing import Any, Final
 
 from apispec import APISpec
 from apispec.ext.marshmallow import MarshmallowPlugin, resolver
 from apispec.ext.marshmallow.openapi import OpenAPIConverter
 from marshmallow import Schema, fields, validate
+
+#: That of a double. To write out the digits of 1e999999 takes minutes.
+MAX_EXPONENT: Final = 308
+#: An escape, a class of characters, or the opening of a group of a special kind.
+_REGEX_TOKEN: Final = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\(\?(?:P<\w+>|<?.)|[*+?}]\+", re.S)
 
 
 def json_schema_of(schema: Schema, output: bool) -> dict[str, Any]:
@@ -42,8 +49,41 @@ def as_json(dumped: object) -> Any:
 
 def _plain(value: object) -> object:
     if isinstance(value, Decimal):
+        if value.adjusted() > MAX_EXPONENT:
+            raise ValueError("a decimal is too large to be written as a number")
         return int(value) if value == value.to_integral_value() else float(value)
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+
+
+def _pattern_of(regex: re.Pattern[Any]) -> str | None:
+    """Return a pattern for what ``regex.match`` takes, unless only Python can say that.
+
+    JSON Schema's patterns are JavaScript's, have no flags, and may match anywhere in a string.
+    """
+
+    def respelled(found: re.Match[str]) -> str:
+        token = found[0]
+        if token.startswith("(?P<"):
+            return "("
+        if token[0] not in "\\[" and token not in ("(?:", "(?=", "(?!", "(?<=", "(?<!"):
+            raise ValueError(token)
+        return {r"\A": "^", r"\Z": "$", r"\z": "$"}.get(token, token)
+
+    if regex.flags & ~(re.UNICODE | re.ASCII) or not isinstance(regex.pattern, str):
+        return None
+    try:
+        pattern = _REGEX_TOKEN.sub(respelled, regex.pattern)
+    except ValueError:
+        return None
+    is_anchored = pattern.startswith("^") and "|" not in pattern
+    return pattern if is_anchored else f"^(?:{pattern})"
+
+
+def _choice(field: fields.Field[Any], value: object) -> object:
+    """A validator compares loaded values, such as dates. The card needs them as they are sent."""
+    if isinstance(value, str | int | float | Decimal | None) and not isinstance(value, Enum):
+        return value
+    return field.serialize("", value, lambda given, *_: given)
 
 
 class _InputConverter(OpenAPIConverter):
@@ -61,12 +101,22 @@ class _InputConverter(OpenAPIConverter):
         found = {
             key: value for key, value in found.items() if value is not None or key == "default"
         }
-        limits_items = any(isinstance(each, validate.ContainsOnly) for each in field.validators)
-        if isinstance(field, fields.List) and limits_items:
-            found["items"]["enum"] = [each for each in found.pop("enum") if each is not None]
+        if choices := self.field2choices(field).get("enum"):
+            del found["enum"]
+            if not any(isinstance(each, validate.ContainsOnly) for each in field.validators):
+                found["enum"] = [_choice(field, each) for each in choices]
+            elif isinstance(field, fields.List):
+                items = [_choice(field.inner, each) for each in choices if each is not None]
+                found["items"]["enum"] = items
         if isinstance(field, fields.Number):
             self._mend_number(field, found)
         return found
+
+    def field2pattern(self, field: fields.Field[Any], **_: Any) -> dict[str, Any]:
+        regexes = (getattr(each, "regex", None) for each in field.validators)
+        patterns = (_pattern_of(each) for each in regexes if isinstance(each, re.Pattern))
+        rules = [{"pattern": each} for each in patterns if each]
+        return {"allOf": rules} if len(rules) > 1 else next(iter(rules), {})
 
     def _mend_number(self, field: fields.Number[Any], found: dict[str, Any]) -> None:
         ranges = [each for each in field.validators if isinstance(each, validate.Range)]

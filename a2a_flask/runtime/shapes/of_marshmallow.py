@@ -1,13 +1,15 @@
 """A marshmallow schema as a shape."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from marshmallow import Schema, ValidationError, fields
 from marshmallow.exceptions import SCHEMA
 
 from ...protocol.json_schema import Keys
-from .marshmallow_json import as_json, json_schema_of
+from .marshmallow_json import MAX_EXPONENT, as_json, json_schema_of
 from .shape import MisfitError, Problem, Shape
 
 
@@ -18,6 +20,8 @@ class MarshmallowShape(Shape):
         self._output = output
 
     def _load(self, data: Any) -> Any:
+        if extremes := list(_extreme_decimals(self._schema, data, ())):
+            raise MisfitError(extremes)
         try:
             return self._schema.load(data)
         except ValidationError as error:
@@ -69,7 +73,26 @@ def _inside(owner: object, key: str | int) -> object:
         owner = owner.schema
     if isinstance(owner, Schema) and isinstance(key, str):
         return next((f for name, f in owner.fields.items() if (f.data_key or name) == key), None)
+    if isinstance(owner, fields.Tuple):
+        return dict(enumerate(owner.tuple_fields)).get(key)  # type: ignore[arg-type]
     return owner.inner if isinstance(owner, fields.List) else owner
+
+
+def _extreme_decimals(owner: object, data: object, keys: Keys) -> Iterator[Problem]:
+    """Find the decimals that are a few characters as sent, and any number of them written out."""
+    if isinstance(owner, fields.Pluck):
+        owner = owner.schema.fields[owner.field_name]
+    if owner and isinstance(data, dict | list):
+        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+            if isinstance(owner, fields.Mapping):
+                yield from _extreme_decimals(owner.key_field, key, (*keys, key))
+                yield from _extreme_decimals(owner.value_field, item, (*keys, key))
+            else:
+                yield from _extreme_decimals(_inside(owner, key), item, (*keys, key))
+    elif isinstance(owner, fields.Decimal) and isinstance(data, str | int | Decimal):
+        with suppress(InvalidOperation):
+            if abs(Decimal(data).adjusted()) > MAX_EXPONENT:
+                yield Problem(keys, f"Its exponent must be from -{MAX_EXPONENT} to {MAX_EXPONENT}")
 
 
 def _pinned(owner: object, data: Any) -> object:

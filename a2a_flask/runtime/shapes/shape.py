@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import Any, Final, NamedTuple
 
 from ...protocol.copies import clone
@@ -84,7 +83,7 @@ class Shape(ABC):
         return data
 
     def _wrong_types(self, data: object) -> list[Problem]:
-        found = islice(self.json_schema.wrong_types(data), MAX_PROBLEMS)
+        found = self.json_schema.wrong_types(data, MAX_PROBLEMS)
         return [Problem(keys, f"Must be of type {' or '.join(types)}") for keys, types in found]
 
     @abstractmethod

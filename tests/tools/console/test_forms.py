@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from a2a_flask import Agent, Client, delegate
+from a2a_flask.protocol.forms import HINTS_EXTENSION as HINTS
 from a2a_flask.protocol.forms import INPUT_EXTENSION as INPUT
 from a2a_flask.protocol.forms import SCHEMAS_EXTENSION as SCHEMAS
 from a2a_flask.protocol.messages import WAITING
@@ -68,7 +69,7 @@ def test_a_pydantic_models_form_sends_what_the_model_takes(console):
         "parts": [{"data": trip, "mediaType": "application/vnd.clerk.trip.input.v1+json"}],
         "metadata": {"skillId": "trip"},
         "accepts": ["application/vnd.clerk.trip.output.v1+json", "application/json"],
-        "extensions": [SCHEMAS, INPUT],
+        "extensions": [SCHEMAS, INPUT, HINTS],
     }
     expect(console.locator(".form")).to_have_count(0)
 

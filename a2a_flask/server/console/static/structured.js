@@ -1,18 +1,22 @@
-// The wire of forms: two draft extensions, one for what a skill takes and one for a question.
+// The wire of forms: three draft extensions, two for what a skill takes and one for a question.
 
 import { keysOf } from "./json.js";
 
 const SCHEMAS = "https://a2a-protocol.org/extensions/media-type-schemas/v1";
+const HINTS = "https://a2a-protocol.org/extensions/skill-invocation-hints/v1";
 const INPUT = "https://github.com/a2aproject/experimental-ext-structured-input/tree/main/v1";
 const ANSWERS = "urn:a2a-flask:answers:v1";
-export const FORM_EXTENSIONS = [SCHEMAS, INPUT];
+export const FORM_EXTENSIONS = [SCHEMAS, HINTS, INPUT];
 
 const essence = (mediaType) => mediaType.split(";")[0].trim().toLowerCase();
 
 /** What a skill takes as data: `{schema, toPart, configuration}`, if the card says. */
 export function skillInput(card, { id, outputModes = card.defaultOutputModes }) {
-  const declared = card.capabilities.extensions?.find(({ uri }) => uri === SCHEMAS);
-  const { schemas = [], skills = [] } = declared?.params ?? {};
+  const listed = (extension, name) =>
+    card.capabilities.extensions?.find(({ uri }) => uri === extension)?.params?.[name] ?? [];
+  const schemas = listed(SCHEMAS, "schemas");
+  // An earlier draft, under the same URI, listed the skills beside the schemas.
+  const skills = [...listed(HINTS, "skills"), ...listed(SCHEMAS, "skills")];
   const { canonicalInputMode: mediaType, canonicalOutputMode: output } =
     skills.find(({ skillId }) => skillId === id) ?? {};
   if (!mediaType || !/[/+]json$/.test(essence(mediaType))) return undefined;
