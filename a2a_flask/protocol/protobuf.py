@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from ..extras import require
+from .card import AgentCard
 from .errors import BAD_REQUEST, DOMAIN, ERROR_INFO, A2AError, InvalidParamsError
 from .operations import OPERATIONS, Operation
 
@@ -81,9 +82,11 @@ def method_path(operation: Operation) -> str:
 def to_protobuf(model: type[Any], document: dict[str, Any]) -> bytes:
     """Raises ``ValueError`` for what protobuf cannot hold, such as data nested too deeply."""
     try:
-        message = json_format.ParseDict(_with_all_digits(document), CLASSES[model]())
+        # A card is signed with its numbers as doubles, and a schema's limit must stay a number.
+        sent = document if model is AgentCard else _with_all_digits(document)
+        message = json_format.ParseDict(sent, CLASSES[model]())
         data: bytes = message.SerializeToString()
-    except (json_format.Error, RecursionError) as error:
+    except (json_format.Error, OverflowError, RecursionError) as error:
         raise ValueError(f"it cannot be written as protobuf: {error}") from None
     return data
 

@@ -18,6 +18,7 @@ from marshmallow import Schema, fields, validate
 
 from a2a_flask import Agent, Client
 from a2a_flask import protocol as p
+from a2a_flask.protocol.protobuf import from_protobuf, to_protobuf
 from tests.client.conftest import Peer
 from tests.support.guarded import TOKEN, guarded_agent
 from tests.support.receivers import Receiver
@@ -93,7 +94,8 @@ def test_a_card_with_an_integer_that_no_double_holds_is_signed(make_app):
     app = make_app(agent, A2A_SIGNING_KEYS=[PRIVATE], A2A_PUBLIC_URL="https://a.example")
     response = app.test_client().get("/.well-known/agent-card.json")
     assert str(2**63 - 1) in response.text
-    p.verify_card(response.json, [PUBLIC])
+    dumped = p.dump(p.verify_card(response.json, [PUBLIC]))
+    p.verify_card(from_protobuf(p.AgentCard, to_protobuf(p.AgentCard, dumped)), [PUBLIC])
     assert covers_all_of(json.loads(response.text, parse_int=float))  # as JavaScript reads it
     verify_with_the_sdk(response.json, PUBLIC)
 
