@@ -56,9 +56,11 @@ def require_version(product: str, version: str, lowest: tuple[int, ...]) -> None
         raise UnfitError(f"a2a-flask needs {product} {needed} or later, and this is {version}.")
 
 
-def bad_option(error: Exception) -> UnfitError:
-    """A driver's complaint about an argument, which only the URL can have given it."""
-    return UnfitError(f"The database's URL has an option that its driver refuses: {error}")
+def bad_option(error: Exception, names: Iterable[str]) -> UnfitError:
+    """A complaint of the driver's or the server's, which only the URL can have caused."""
+    cause = str(error).partition("\n")[0]
+    options = ", ".join(names) or "none"
+    return UnfitError(f"Mend the database's URL (its options: {options}): {cause}")
 
 
 class Feed(ABC):

@@ -7,6 +7,7 @@ beforehand, since it must not be imported before gevent's patch.
 import math
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Final
 from urllib.parse import parse_qsl
 
@@ -45,6 +46,12 @@ def _path(text: str) -> str:
     return text
 
 
+def _pem(text: str) -> str:
+    if not (os.path.isfile(_path(text)) and b"-----BEGIN" in Path(text).read_bytes()):
+        raise ValueError("the path of a PEM file")
+    return text
+
+
 def _ports(text: str) -> str:
     return ",".join(port and str(_whole(port)) for port in text.split(","))
 
@@ -68,16 +75,20 @@ _READERS: Final[dict[str, dict[str, _Reader]]] = {
         **_each(_whole, "port max_allowed_packet"),
         **_each(_seconds, "connect_timeout read_timeout write_timeout"),
         **_each(_switch, "ssl ssl_disabled ssl_verify_cert ssl_verify_identity"),
-        **_each(_switch, "binary_prefix local_infile use_unicode"),
-        **_each(_path, "ssl_ca ssl_cert ssl_key"),
+        **_each(_switch, "binary_prefix local_infile"),
+        "use_unicode": _one_of("true yes on 1"),
+        **_each(_pem, "ssl_ca ssl_cert ssl_key"),
         "ssl_mode": _one_of("disabled preferred required verify_ca verify_identity"),
     },
     "postgres": {
         **_each(str, "host hostaddr user password passfile service options client_encoding"),
         **_each(str, "application_name fallback_application_name requirepeer require_auth"),
-        **_each(str, "sslpassword sslcrl sslcrldir krbsrvname gsslib"),
+        **_each(str, "sslpassword sslcrl sslcrldir krbsrvname gsslib sslkeylogfile"),
+        **_each(str, "oauth_issuer oauth_client_id oauth_client_secret oauth_scope"),
+        **_each(str, "scram_client_key scram_server_key"),
+        **_each(_one_of("3.0 3.2 latest"), "min_protocol_version max_protocol_version"),
         **_each(_whole, "connect_timeout tcp_user_timeout keepalives keepalives_idle"),
-        **_each(_whole, "keepalives_interval keepalives_count prepare_threshold"),
+        **_each(_whole, "keepalives_interval keepalives_count"),
         **_each(_one_of("0 1"), "sslsni sslcompression gssdelegation"),
         **_each(_one_of("disable prefer require"), "channel_binding gssencmode"),
         **_each(
@@ -87,7 +98,7 @@ _READERS: Final[dict[str, dict[str, _Reader]]] = {
         **_each(_switch, "ssl pgbouncer"),
         **_each(_path, "sslcert sslkey"),
         "port": _ports,
-        "sslrootcert": lambda text: text if text == "system" else _path(text),
+        "sslrootcert": lambda text: text if text == "system" else _pem(text),
         "sslmode": _one_of("disable allow prefer require verify-ca verify-full"),
         "sslcertmode": _one_of("disable allow require"),
         "sslnegotiation": _one_of("postgres direct"),
@@ -96,11 +107,12 @@ _READERS: Final[dict[str, dict[str, _Reader]]] = {
     },
     "redis": {
         **_each(str, "prefix username password client_name ssl_password ssl_ciphers ssl_ca_data"),
-        **_each(_whole, "db max_connections health_check_interval socket_read_size"),
+        **_each(_whole, "db max_connections health_check_interval"),
         **_each(_seconds, "timeout socket_timeout socket_connect_timeout"),
         **_each(_switch, "accept_loss ssl ssl_check_hostname socket_keepalive"),
         **_each(_switch, "decode_responses retry_on_timeout"),
-        **_each(_path, "ssl_ca_certs ssl_ca_path ssl_certfile ssl_keyfile"),
+        **_each(_pem, "ssl_ca_certs ssl_certfile ssl_keyfile"),
+        "ssl_ca_path": _path,
         "protocol": _one_of("2 3"),
         "encoding": _one_of("utf-8 utf8"),
         "ssl_min_version": _whole,

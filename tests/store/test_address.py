@@ -77,6 +77,7 @@ def test_a_url_is_taken_apart(url, address):
         ("mysql://db/shop?connect_timeout=hunter2", "'connect_timeout'.*seconds"),
         ("mysql://db/shop?ssl-mode=hunter2", "'ssl-mode'.*required"),
         ("mysql://db/shop?sslaccept=strict", "'sslaccept'.*ssl-mode"),
+        ("mysql://db/shop?ssl_ca=/", "'ssl_ca'.*PEM"),
         ("mysql://db/shop?ssl", "'ssl'.*true"),
         ("redis://cache?socket_timeout=0", "'socket_timeout'.*above 0"),
         ("redis://cache?accept_loss=hunter2", "'accept_loss'"),

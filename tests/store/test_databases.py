@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 import redis
 
-from a2a_flask.store.base import StoreError
+from a2a_flask.store.base import StoreError, UnfitError
 from a2a_flask.store.records import Phase, Scope, Search
 from tests.store.samples import (
     append,
@@ -124,6 +124,23 @@ def test_options_in_the_url_reach_the_driver(open_at, new_database, kind):
     url = new_database(kind)
     url += "&" if "?" in url else "?"
     create(open_at(url + ("socket_timeout=20" if kind == "redis" else "connect_timeout=20")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "option"),
+    [
+        *(("mysql", f"{name}=x") for name in ("charset", "collation", "sql_mode", "init_command")),
+        *(("postgres", f"{name}=x") for name in ("service", "client_encoding", "options")),
+        ("postgres", "options=-cx%3D1"),
+        ("postgres", "port=1,2"),
+        ("redis", "db=99999"),
+        ("redis", "client_name=a+b"),
+    ],
+)
+def test_a_value_that_fails_only_at_login_is_no_outage(open_at, new_database, kind, option):
+    url = new_database(kind)
+    with pytest.raises(UnfitError, match=rf"URL \(.*{option.partition('=')[0]}"):
+        open_at(f"{url}{'&' if '?' in url else '?'}{option}").migrate()
 
 
 def test_a_sqlite_file_is_made_with_its_folder_for_its_owner_alone(open_at, tmp_path):

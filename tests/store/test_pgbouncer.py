@@ -98,5 +98,5 @@ def test_a_process_frozen_in_a_commit_loses_its_locks(open_at, pooled):
 
 
 def test_an_option_that_the_pooler_refuses_is_no_outage(open_at, pooled):
-    with pytest.raises(UnfitError, match=r"'options'.*ALTER ROLE"):
+    with pytest.raises(UnfitError, match="unsupported startup parameter: options"):
         open_at(f"{pooled}?options=-cwork_mem%3D1MB").migrate()

@@ -15,6 +15,7 @@ from ..address import Address
 from ..base import CONNECT_SECONDS, StoreError, bad_option
 
 _CONNECTIONS: Final = 16
+_BAD_OPTIONS: Final = ("DB index is out of range", "Client names cannot")
 #: A URL that the app shares may set these, but the store reads bytes in RESP2, and never retries.
 _NOT_FOR_THE_STORE: Final = ("decode_responses", "protocol", "retry_on_timeout")
 
@@ -47,6 +48,8 @@ class Server:
             if isinstance(error, ReadOnlyError) and client is self.client:
                 # A failover has made this server a replica. Only new connections find the primary.
                 self.client = None
+            if str(error).startswith(_BAD_OPTIONS):
+                raise bad_option(error, dict.fromkeys(["db", *self._options])) from None
             # redis-py quotes a pipeline's failed command, arguments and all, before this phrase.
             cause = str(error).rpartition("caused error: ")[2][:300]
             raise StoreError(f"{type(error).__name__}: {cause}") from None
@@ -112,7 +115,7 @@ class Server:
             # This checks the options' names, and does not connect.
             pool.connection_class(**pool.connection_kwargs)
         except (TypeError, ValueError) as error:
-            raise bad_option(error) from None
+            raise bad_option(error, self._options) from None
         return redis.Redis(connection_pool=pool)
 
 

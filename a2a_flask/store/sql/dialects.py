@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Final
 
 from ..address import Address
+from ..base import bad_option
 
 #: How long a statement waits for another transaction's row.
 LOCK_SECONDS: Final = 2
@@ -48,10 +49,16 @@ class Dialect(ABC):
         database = self._database(thread_safe=False, field_types=self.field_types)
         try:
             self._prepare(database.connection())
-        except BaseException:
+        except BaseException as error:
             database.close()
+            if isinstance(error, Exception) and self._blames_url(error):
+                raise bad_option(error, self.address.options) from None
             raise
         return database
+
+    def _blames_url(self, error: Exception) -> bool:
+        """Whether a connection failed for the value of an option, so that no retry can help."""
+        return isinstance(error, (TypeError, ValueError, AttributeError))
 
     @abstractmethod
     def _database(self, **common: Any) -> Any:

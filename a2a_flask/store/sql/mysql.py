@@ -15,6 +15,8 @@ from .dialects import LOCK_SECONDS, Dialect
 LOWEST_VERSIONS: Final = {"MySQL": (5, 7), "MariaDB": (10, 3)}
 #: The errors with which Percona's cluster, and some versions of MariaDB's, refuse ``GET_LOCK``.
 _NO_LOCKS: Final = (1105, 1235)
+#: The errors for bad SQL, and for an unknown character set, variable, value or collation.
+_BAD_SETTINGS: Final = (1064, 1115, 1193, 1231, 1273)
 #: The error when another process has just made the index.
 _DUPLICATE_INDEX: Final = 1061
 
@@ -63,6 +65,9 @@ class MySql(Dialect):
         if options.get("ssl_verify_identity"):
             options["ssl_verify_cert"] = True
         return _database_class(self.driver)(address.database, **common, **options)
+
+    def _blames_url(self, error: Exception) -> bool:
+        return super()._blames_url(error) or any(code in _BAD_SETTINGS for code in error.args[:1])
 
     def _prepare(self, connection: Any) -> None:
         cursor = connection.cursor()

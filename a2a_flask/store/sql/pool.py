@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 
 import peewee
 
-from ..base import StoreError, StoreRefusedError, bad_option
+from ..base import StoreError, StoreRefusedError
 from .dialects import Dialect
 from .sqlite import Memory
 from .statements import Slot
@@ -33,10 +33,7 @@ class Connection:
     """
 
     def __init__(self, dialect: Dialect, compiled: dict[Any, _Compiled]) -> None:
-        try:
-            self.database = dialect.connect()
-        except (TypeError, ValueError, AttributeError) as error:
-            raise bad_option(error) from None
+        self.database = dialect.connect()
         # Straight to the driver: peewee would log the parameters, secrets among them.
         self.cursor = self.database.cursor()
         self.last_used = time.monotonic()

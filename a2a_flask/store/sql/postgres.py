@@ -1,6 +1,7 @@
 """PostgreSQL, through psycopg."""
 
 import itertools
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -9,10 +10,16 @@ from typing import Any, ClassVar, Final
 
 import peewee
 
-from ..base import CONNECT_SECONDS, PAGE, StoreError, UnfitError, bad_option, require_version
+from ..base import CONNECT_SECONDS, PAGE, StoreError, require_version
 from .dialects import LOCK_SECONDS, Dialect
 
 LOWEST_VERSION: Final = (10,)
+#: What libpq, the server and PgBouncer say of a bad option. A failed login has no SQLSTATE.
+_BAD_OPTION: Final = re.compile(
+    "invalid (connection option|command-line argument|value for parameter|\\w+ value)"
+    "|unrecognized configuration parameter|unsupported startup parameter|definition of service"
+    "|weak sslmode|could not (match|parse network address)"
+)
 _TRY_LOCK: Final = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
     "SET LOCAL idle_in_transaction_session_timeout = 0;"
@@ -30,19 +37,6 @@ class Postgres(Dialect):
     driver_name = "psycopg"
     now = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
     field_types: ClassVar = {"KEY": 'VARCHAR(40) COLLATE "C"', "BYTES": "BYTEA"}
-
-    def connect(self) -> Any:
-        try:
-            return super().connect()
-        except peewee.ProgrammingError as error:  # an option that this libpq is too old for
-            raise bad_option(error) from None
-        except peewee.OperationalError as error:
-            if "unsupported startup parameter" not in str(error):
-                raise
-            raise UnfitError(
-                "The pooler refuses the option 'options' of the database's URL. Remove it, and "
-                "use ALTER ROLE ... SET for what it sets."
-            ) from None
 
     def _database(self, **common: Any) -> Any:
         address = self.address
@@ -70,6 +64,9 @@ class Postgres(Dialect):
         return peewee.PostgresqlDatabase(
             address.database, prefer_psycopg3=True, **common, **options
         )
+
+    def _blames_url(self, error: Exception) -> bool:
+        return super()._blames_url(error) or bool(_BAD_OPTION.search(str(error)))
 
     def _prepare(self, connection: Any) -> None:
         version = connection.info.parameter_status("server_version")
