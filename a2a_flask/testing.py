@@ -11,7 +11,7 @@ import io
 import math
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Final
 from urllib.parse import urlencode, urlsplit
@@ -22,17 +22,21 @@ from flask import Flask
 from werkzeug.test import EnvironBuilder, run_wsgi_app
 
 from .client.client import Client
+from .runtime.deployment import was_served
 from .runtime.handler.waits import milliseconds
 from .runtime.runtime import Runtime
 from .server.agent import Agent
 from .server.auth import CALLER_OVERRIDE
 from .server.site import EXTENSION, Site
 from .server.sse import OPEN_STREAM
-from .store.records import Phase
+from .store import open_store
+from .store.base import StoreError
+from .store.records import Phase, now
 
 __all__ = ["connect", "crash_after_each_step", "pass_time", "shutdown"]
 
 _PATIENCE_SECONDS: Final = 10
+_TESTS_BEGAN: Final = now()
 _BUSY_PHASES: Final = (Phase.WAITING, Phase.RUNNING)
 
 
@@ -47,8 +51,7 @@ def connect(
 ) -> Client:
     """A ``Client`` whose requests go straight to the app.
 
-    The app serves its configured store, waiting turns and webhooks included. Give a test's app
-    ``A2A_DATABASE_URL = "memory://"``.
+    The app needs a store of the test's own, such as ``A2A_DATABASE_URL = "memory://"``.
 
     :param agent: Which of the app's agents; by default the one whose card is at the root.
     :param caller: Be this caller, with no credential and without asking ``authenticate``.
@@ -57,7 +60,7 @@ def connect(
         path, or limited by ``TRUSTED_HOSTS``. Nothing is sent there.
     :param options: Keywords for ``Client``, such as a ``token`` to test authentication itself.
     """
-    site = _site(app)
+    site = _site_under_test(app)
     mounts = [m for m in site.mounts if agent is not None and m.agent is agent._definition]
     if agent is not None and not mounts:
         raise ValueError(f"{agent!r} is not registered on this app.")
@@ -79,7 +82,7 @@ def pass_time(app: Flask, duration: float | timedelta) -> None:
     timer fires at its own time, so a daily loop runs three times in three days. Only waits see
     this clock: ``datetime.now()`` does not.
     """
-    runtime = _site(app).serving()
+    runtime = _site_under_test(app).serving()
     clock, store = runtime.clock, runtime.store
     end = clock.ahead + max(math.ceil(milliseconds(duration, "The time to pass")), 0)
     while True:
@@ -114,7 +117,7 @@ def crash_after_each_step(app: Flask) -> Iterator[None]:
 
     That spends no retry. A handler that is not safe to replay so shows it in its first test.
     """
-    drain = _site(app).serving().drain
+    drain = _site_under_test(app).serving().drain
     before, drain.after_each_step = drain.after_each_step, True
     try:
         yield
@@ -135,6 +138,35 @@ def _site(app: Flask) -> Site:
         raise ValueError("No agent's blueprint is registered on this app.")
     site: Site = app.extensions[EXTENSION]
     return site
+
+
+def _site_under_test(app: Flask) -> Site:
+    """A test runs every waiting turn and webhook in its store, so that must not be a real one."""
+    site = _site(app)
+    site.refuse_late_settings()
+    if not site.under_test and _has_real_store(site):
+        raise RuntimeError(
+            f"{site.settings.database_url} is the app's real store, whose tasks a test would run. "
+            'Set A2A_DATABASE_URL to "memory://", or to a database that only tests use, before '
+            "you register the blueprint. A server that a test starts on it needs TESTING = True."
+        )
+    site.under_test = True
+    return site
+
+
+def _has_real_store(site: Site) -> bool:
+    app, address = site.app, site.settings.database_url
+    if address.kind == "memory":
+        return False
+    if app.config.get("A2A_DATABASE_URL") is None and (
+        app.instance_path == app.auto_find_instance_path()
+    ):
+        return True
+    # Not the runtime's store, which would migrate the database.
+    store = open_store(address, site.settings.lease_seconds, migrate=False)
+    with closing(store), suppress(StoreError):
+        return was_served(store, [mount.agent.id for mount in site.mounts], _TESTS_BEGAN)
+    return False
 
 
 class _WsgiAdapter(requests.adapters.HTTPAdapter):

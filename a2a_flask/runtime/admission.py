@@ -45,12 +45,6 @@ class Admission:
         announce: Announce,
     ) -> None:
         self._routers = routers
-        # A task of any skill may be what a queued one waits for.
-        self._agents_that_queue = {
-            agent
-            for agent, router in routers.items()
-            if any(handler.overlap == "queue" for handler in router.all)
-        }
         self._max_open = max_open
         self._own_limit = () if max_open is None else ((Crowd.OPEN, max_open),)
         self._store = store
@@ -96,7 +90,9 @@ class Admission:
 
     def after_rest(self, row: TaskRow) -> None:
         """Start the next task of a context, since this one has paused or ended."""
-        if row.scope.agent in self._agents_that_queue:
+        router = self._routers.get(row.scope.agent)
+        # A task of any skill may be what a queued one waits for.
+        if router and any(handler.overlap == "queue" for handler in router.all):
             self._advance(row)
 
     def sweep(self) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -18,6 +18,7 @@ from . import signals
 from .admission import Admission
 from .budget import Budget
 from .clock import Clock
+from .deployment import DefaultFolder
 from .drain import Drain
 from .eventlog import notes
 from .eventlog.claim import Claim
@@ -59,15 +60,16 @@ class Runtime:
         self,
         app: Flask,
         settings: Settings,
-        agents: Mapping[str, str],
-        routers: Mapping[str, Router],
         cancel_delegated: Callable[[str, list[tuple[str, str]]], None],
     ) -> None:
         self._app = app
         self._cancel_delegated = cancel_delegated
         self.settings = settings
-        #: Each agent's URL prefix, by its id.
-        self.agents = agents
+        #: Each agent's URL prefix, by its id. The parts share these three, which ``add`` fills.
+        self.agents: dict[str, str] = {}
+        self._routers: dict[str, Router] = {}
+        self._public_urls: dict[str, str] = {}
+        agents, routers = self.agents, self._routers
         self.serving = False
         self.stream_slots = Slots(settings.max_streams)
         #: For blocking sends alone, so that open streams never shut them out.
@@ -86,8 +88,13 @@ class Runtime:
         self.writer = writer = Writer(store, self._committed, meter.committed)
         self.watcher = watcher = Watcher(store, writer.is_committing)
         self.clock = clock = Clock(store)
-        self.files = files = FileStore(settings.files_url)
-        root = settings.public_url
+        # The default store is in the instance folder too, so whoever has one has the other.
+        apart = app.config.get("A2A_DATABASE_URL") and settings.database_url.kind != "memory"
+        self.files = files = (
+            DefaultFolder(settings.files_url, store, agents)
+            if apart and not app.config.get("A2A_FILES_URL")
+            else FileStore(settings.files_url)
+        )
         self.conversations = Conversations(store)
         self.webhook_configs = WebhookConfigs(store, settings.push_allow, settings.push_keys)
         self.deliveries = Deliveries(
@@ -103,7 +110,7 @@ class Runtime:
             lease=lease,
             files=files,
             conversations=self.conversations,
-            public_urls={name: root + prefix for name, prefix in agents.items() if root},
+            public_urls=self._public_urls,
             clock=clock,
             drain=drain,
             announce=announce,
@@ -169,6 +176,14 @@ class Runtime:
             Loop("housekeeping", self.tidy, seconds * 2),
         ]
         self._start([*writer.loops, *meter.loops])
+
+    def add(self, agent: str, prefix: str, router: Router) -> None:
+        """Take on an agent. One may be registered after another's tasks have been used."""
+        self.agents[agent] = prefix
+        if router.all:
+            self._routers[agent] = router
+        if root := self.settings.public_url:
+            self._public_urls[agent] = root + prefix
 
     def watch(self) -> None:
         """Start what a process needs to follow tasks, as a script that waits for one does."""

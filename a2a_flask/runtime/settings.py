@@ -1,9 +1,10 @@
 """The ``A2A_*`` keys of Flask's config, and the marshmallow schema that loads them."""
 
 import difflib
-import logging
+import os
+import re
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,10 +17,13 @@ from ..store.address import Address
 from . import setting_fields as kinds
 from .addresses import AddressPolicy
 
-logger = logging.getLogger("a2a_flask")
-
 #: An empty variable is unset, but for these, where the default would be a dangerous guess.
 _EMPTY_COUNTS: Final = ("A2A_DATABASE_URL", "A2A_PUSH_ALLOW")
+#: The settings that say where data goes, and other names that people give them.
+PLACES: Final = {
+    "A2A_DATABASE_URL": "DATABASE|DB|(TASK_)?STORE|SQLITE|POSTGRES(QL)?|MYSQL|MARIADB|REDIS",
+    "A2A_FILES_URL": "FILES?(_STORE|_STORAGE)?",
+}
 
 
 def _setting(kind: Field[Any], default: Any = MISSING) -> Any:
@@ -65,20 +69,60 @@ class Settings:
         """Raises ``ValueError``, or ``ImportError`` for a missing extra, naming each bad key."""
         schema = SettingsSchema()
         known = [str(each.data_key) for each in schema.fields.values()]
-        for key in config:
-            if str(key).startswith("A2A_") and key not in known:
-                for meant in difflib.get_close_matches(key, known, 1, 0.85):
-                    logger.warning("%s is not a setting. Did you mean %s?", key, meant)
         given = {key: config[key] for key in known if config.get(key) is not None}
+        _refuse_near_misses(config, known)
         try:
             values = schema.load({k: v for k, v in given.items() if v != "" or k in _EMPTY_COUNTS})
         except ValidationError as error:
             problems = (f"{key}: {' '.join(texts)}" for key, texts in error.messages_dict.items())
             raise ValueError("; ".join(problems)) from None
-        values.setdefault("database_url", Address("sqlite", str(Path(instance_path, "a2a.db"))))
+        address = values.get("database_url", Address("sqlite", str(Path(instance_path, "a2a.db"))))
+        try:
+            values["database_url"] = anchored(address, instance_path)
+        except ValueError as error:
+            raise ValueError(f"A2A_DATABASE_URL: {error}.") from None
         values.setdefault("files_url", str(Path(instance_path, "a2a-files")))
         values.setdefault("max_backlog", 10 * values.get("max_running", cls.max_running))
         return cls(**values)
+
+
+def anchored(address: Address, instance_path: str) -> Address:
+    """Put a relative SQLite file in the instance folder, wherever the process was started."""
+    if address.kind != "sqlite" or os.path.isabs(address.database):
+        return address
+    path = Path(instance_path, address.database)
+    for folder in (Path.cwd(), Path(instance_path).parent):
+        other = folder / address.database
+        if other.exists() and other.resolve() != path.resolve():
+            raise ValueError(
+                f"is relative, so it means {path}, but there is a file at {other}. To use that "
+                f"one, write sqlite:///{other}"
+            )
+    return replace(address, database=str(path))
+
+
+def _refuse_near_misses(config: Mapping[str, Any], known: list[str]) -> None:
+    """Other keys that begin with ``A2A_`` are the app's own."""
+    unset = [place for place in PLACES if config.get(place) is None]
+
+    def meant_by(key: str) -> list[str]:
+        if not (key := key.upper().removeprefix("FLASK_")).startswith("A2A_"):
+            return []
+        suffix = "(_(UR[LI]|DSN|PATH|FILE|DIR|FOLDER))?"
+        aliased = [place for place in unset if re.fullmatch(f"A2A_({PLACES[place]}){suffix}", key)]
+        return aliased or difflib.get_close_matches(key, known, 1, 0.85)
+
+    for key in config.keys() - known:
+        for meant in meant_by(str(key)):
+            raise ValueError(f"{key} is not a setting. Name it {meant}, or less like that.")
+    for variable, value in os.environ.items():
+        for meant in meant_by(variable):
+            if value and meant in unset and re.match("(FLASK_)?A2A_(DATABASE|FILES)", variable):
+                raise ValueError(
+                    f"The environment has {variable}, but the app's config has no {meant}. Set "
+                    f"FLASK_{meant}, and call app.config.from_prefixed_env() before you register "
+                    "the blueprint."
+                )
 
 
 class _Rules(Schema):

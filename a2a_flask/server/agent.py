@@ -77,7 +77,7 @@ class Agent:
         skill_inputs = [mode for skill in card.skills for mode in skill.input_modes]
         enforced = declared_inputs + skill_inputs if declared_inputs else []
         router = Router(listed=[skill.id for skill in card.skills] if skills else [])
-        self._definition = Definition(id or name, card, enforced, router)
+        self._definition = Definition(id or name, card, enforced, router, has_own_id=bool(id))
         #: An ordinary blueprint: ``url_prefix``, ``before_request`` and rate limiters all work.
         self.blueprint: Blueprint = make_blueprint(self._definition)
         #: Every caller's tasks, for the app's own views and scripts: submit, wake, cancel and more.

@@ -20,6 +20,8 @@ class Definition:
     #: Empty if any media type is let through.
     enforced_input_modes: list[str]
     router: Router = field(default_factory=Router)
+    #: The author gave the id, so it does not follow the name.
+    has_own_id: bool = False
     before_message: list[Callable[[Incoming], object]] = field(default_factory=list)
     before_task: list[Callable[[Incoming], object]] = field(default_factory=list)
     authenticators: list[Authenticator] = field(default_factory=list)

@@ -150,4 +150,6 @@ def _start(worker: Any, site: Site) -> None:
         raise
     except StoreError as error:
         logger.warning("The store is unreachable; answering 503 until it is back: %s", error)
-    site.serving()
+        site.serving(check=False)
+    else:
+        site.serving()

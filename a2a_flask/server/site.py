@@ -2,20 +2,24 @@
 
 import atexit
 import os
+import socket
 import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final
 
-from flask import Flask, Request, current_app
+from flask import Flask, Request, current_app, has_request_context, request
 from werkzeug.exceptions import HTTPException
 
 from ..concurrency import under_gevent
 from ..delegation import cancel_delegated
+from ..runtime import deployment
 from ..runtime.bridge.under_gevent import expect_loops
 from ..runtime.execution.celery_runner import time_limit
 from ..runtime.runtime import Runtime
-from ..runtime.settings import Settings
+from ..runtime.settings import PLACES, Settings
+from ..store.base import StoreError
+from ..store.records import digest
 from .definition import Definition
 
 EXTENSION: Final = "a2a_flask"
@@ -34,8 +38,12 @@ class Site:
         self.endpoints: set[str] = set()
         self.created = datetime.now(UTC)
         self.created_under_gevent = under_gevent()
+        #: Set by ``a2a_flask.testing``, once it has found the store to be a test's.
+        self.under_test = False
+        self._places = {key: app.config.get(key) for key in PLACES}
         self._lock = threading.Lock()
         self._runtime: Runtime | None = None
+        self._checked: Runtime | None = None
         self._pid = 0
         expect_loops()
         if self.settings.runner == "celery":
@@ -55,6 +63,8 @@ class Site:
         if agent.extended_card and not agent.authenticators:
             raise ValueError("An extended card is for authenticated callers: add authenticate.")
         self.mounts.append(Mount(self, agent, prefix, blueprint_name))
+        if runtime := self.started:
+            self._add_agents(runtime)
         return self.mounts[-1]
 
     @property
@@ -73,13 +83,10 @@ class Site:
                 _inherited.append(self._runtime)
                 self._runtime = None
             if self._runtime is None:
-                agents = {mount.agent.id: mount.agent for mount in self.mounts}
-                routers = {name: a.router for name, a in agents.items() if a.router.all}
-                prefixes = {mount.agent.id: mount.prefix for mount in self.mounts}
-                self._pid = os.getpid()
-                self._runtime = Runtime(
-                    self.app, self.settings, prefixes, routers, cancel_delegated
-                )
+                self.refuse_late_settings()
+                runtime = Runtime(self.app, self.settings, cancel_delegated)
+                self._add_agents(runtime)
+                self._runtime, self._pid = runtime, os.getpid()
                 atexit.register(self.stop)
             return self._runtime
 
@@ -88,12 +95,46 @@ class Site:
         """This process's runtime, if anything has needed it yet."""
         return self._runtime if self._pid == os.getpid() else None
 
-    def serving(self) -> Runtime:
-        """Return this process's runtime, with all its loops running."""
+    def serving(self, *, check: bool = True) -> Runtime:
+        """Return this process's runtime, with all its loops running.
+
+        :param check: First refuse a set-up that would lose work. That waits for the store.
+        """
         runtime = self.runtime
+        if check and self._checked is not runtime:
+            self._add_agents(runtime)  # a handler may have been declared since
+            try:
+                self._check_set_up(runtime)
+            except deployment.SetUpError:
+                raise
+            except StoreError:
+                pass  # whatever needs the store reports that, and the next start checks
+            self._checked = runtime
         if not runtime.serving:
             runtime.serve()
         return runtime
+
+    def refuse_late_settings(self) -> None:
+        for key, value in self._places.items():
+            if self.app.config.get(key) != value:
+                raise RuntimeError(
+                    f"{key} was set too late to count. Set it before you register the blueprint."
+                )
+
+    def _add_agents(self, runtime: Runtime) -> None:
+        for mount in self.mounts:
+            runtime.add(mount.agent.id, mount.prefix, mount.agent.router)
+
+    def _check_set_up(self, runtime: Runtime) -> None:
+        if self.settings.database_url.kind == "memory":
+            return
+        if isinstance(runtime.files, deployment.DefaultFolder):
+            runtime.files.check()
+        with_own_id = [mount.agent.id for mount in self.mounts if mount.agent.has_own_id]
+        deployment.enrol(runtime.store, {m.agent.id: m.traits for m in self.mounts}, with_own_id)
+        by_test_client = has_request_context() and "SERVER_SOFTWARE" not in request.environ
+        if not (self.under_test or self.app.testing or by_test_client):
+            deployment.note_served(runtime.store, runtime.agents)
 
     def stop(self) -> None:
         if runtime := self.started:
@@ -119,6 +160,18 @@ class Mount:
             return urls.get(self.agent.id)
         return urls if self.agent is self.site.mounts[0].agent else None
 
+    @property
+    def traits(self) -> deployment.Traits:
+        app, root = self.site.app, self.site.settings.public_url
+        handlers = [getattr(each.function, "__name__", "") for each in self.agent.router.all]
+        return deployment.Traits(
+            app.name,
+            root + self.prefix if root else "",
+            place=digest(socket.gethostname(), app.instance_path, self.prefix),
+            description=digest(self.agent.card.description),
+            handlers=digest(*sorted(handlers)),
+        )
+
     def adopt(self, request: Request, error: HTTPException | None = None) -> None:
         """Make a request the blueprint's, whatever routing found, so that its hooks apply."""
         rule = next(self.site.app.url_map.iter_rules(f"{self.blueprint_name}.jsonrpc"))
@@ -131,8 +184,9 @@ def current_site() -> Site:
 
 
 def _run_turn_on_celery(task_id: str) -> None:
-    from ..runtime.execution.celery_worker import run_waiting_turn
+    from ..runtime.execution.celery_worker import refuse_another_store, run_waiting_turn
 
     runtime = current_site().runtime
+    refuse_another_store(runtime.store, runtime.settings, task_id)
     runtime.run_turns()
     run_waiting_turn(runtime.store, runtime.supervisor, task_id, time_limit(runtime.settings))

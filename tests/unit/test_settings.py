@@ -73,9 +73,35 @@ def test_a_variables_json_is_read_though_flask_has_not_parsed_it():
     assert settings_of(A2A_GRPC_URL="[::1]:1").grpc_url == "[::1]:1"
 
 
-def test_a_misspelt_key_is_pointed_out(caplog):
-    settings_of(A2A_DATABSE_URL="memory://", A2A_TOKEN="the app's own")
-    assert caplog.messages == ["A2A_DATABSE_URL is not a setting. Did you mean A2A_DATABASE_URL?"]
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("A2A_DATABASE_URI", "A2A_DATABASE_URL"),
+        ("A2A_DATABSE_URL", "A2A_DATABASE_URL"),
+        ("A2A_DB", "A2A_DATABASE_URL"),
+        ("A2A_REDIS_URL", "A2A_DATABASE_URL"),
+        ("a2a_database_url", "A2A_DATABASE_URL"),
+        ("FLASK_A2A_DATABASE_URL", "A2A_DATABASE_URL"),
+        ("A2A_FILES_DIR", "A2A_FILES_URL"),
+        ("A2A_RETENTION_DAY", "A2A_RETENTION_DAYS"),
+    ],
+)
+def test_a_near_miss_is_refused(key, meant):
+    with pytest.raises(ValueError, match=f"{key} is not a setting. Name it {meant}"):
+        settings_of(**{key: "memory://"})
+
+
+def test_other_keys_are_the_apps_own():
+    own = dict.fromkeys(["A2A_TOKEN", "A2A_AGENT_URL", "A2A_PUBLIC_KEY", "A2A_REDIS_URL"], "x")
+    assert settings_of(A2A_DATABASE_URL="memory://", **own).database_url.kind == "memory"
+
+
+@pytest.mark.parametrize("variable", ["A2A_DATABASE_URL", "FLASK_A2A_DATABASE_URL"])
+def test_a_database_in_the_environment_that_the_app_never_read_is_refused(monkeypatch, variable):
+    monkeypatch.setenv(variable, "sqlite:////var/lib/a2a.db")
+    with pytest.raises(ValueError, match="from_prefixed_env"):
+        settings_of()
+    settings_of(A2A_DATABASE_URL="memory://")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Turns on Celery workers. A Celery message is only a wake-up: the store owns the task."""
 
+import socket
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, Final
@@ -18,6 +19,8 @@ from .runner import Runner
 from .supervisor import Supervisor
 
 TASK_NAME: Final = "a2a_flask.run_turn"
+#: Of a wake-up: the ``whereabouts`` of its sender's store.
+STORE_HEADER: Final = "a2a_store"
 _MAX_LEASES_BETWEEN_WAKE_UPS: Final = 10
 #: A new caller's turn queues behind these.
 _MAX_RESUMED_IN_QUEUE: Final = 50
@@ -26,6 +29,11 @@ _MAX_RESUMED_IN_QUEUE: Final = 50
 def time_limit(settings: Settings) -> float:
     """Return when a worker gives up on a handler that hangs on. Its task has failed by then."""
     return settings.turn_timeout + settings.lease_seconds
+
+
+def whereabouts(settings: Settings) -> str:
+    address = settings.database_url
+    return f"{address} on {socket.gethostname()}" if address.kind == "sqlite" else str(address)
 
 
 class CeleryRunner(Runner):
@@ -104,6 +112,7 @@ class CeleryRunner(Runner):
         limit = time_limit(self._settings)
         # Both, or the limits that the app has set for its own tasks would apply.
         options = {"queue": queue, "time_limit": limit, "soft_time_limit": limit}
+        headers = {STORE_HEADER: whereabouts(self._settings)}
         return self._broker.is_reachable() and self._broker.send(
-            TASK_NAME, (row.id,), ignore_result=True, **options
+            TASK_NAME, (row.id,), ignore_result=True, headers=headers, **options
         )

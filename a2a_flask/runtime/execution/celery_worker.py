@@ -4,12 +4,13 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing import current_process
 from typing import Any
 
-from celery import shared_task
+from celery import current_task, shared_task
 from celery.signals import worker_init, worker_process_shutdown
+from celery.worker import state
 from celery.worker.request import Request
 
 from ...concurrency import spawn
@@ -17,11 +18,16 @@ from ...protocol.errors import TaskNotFoundError
 from ...store.base import Store, StoreError
 from ...store.records import Phase
 from ..handler.attempt import Attempt
-from .celery_runner import TASK_NAME
+from ..settings import Settings
+from .celery_runner import STORE_HEADER, TASK_NAME, whereabouts
 from .jobs import Job
 from .supervisor import NoRoomError, Supervisor
 
 logger = logging.getLogger("a2a_flask")
+
+
+class WrongStoreError(Exception):
+    """This worker's store is not that of the servers, so it can run none of their turns."""
 
 
 class WakeUp(Request):  # type: ignore[misc]
@@ -37,6 +43,11 @@ class WakeUp(Request):  # type: ignore[misc]
 
     def terminate(self, pool: Any, signal: Any = None) -> None:
         super().terminate(pool, _heeded(signal))
+
+    def on_failure(self, exc_info: Any, *args: Any, **options: Any) -> None:
+        if exc_info.type is WrongStoreError:
+            state.should_stop = 1  # the worker's exit status, after a warm shutdown
+        super().on_failure(exc_info, *args, **options)
 
 
 def _heeded(wanted: Any) -> Any:
@@ -58,6 +69,23 @@ def _outlive_consumer_timeouts(sender: Any, **_: object) -> None:
 def at_child_exit(stop: Callable[[], None]) -> None:
     """Call ``stop`` as a prefork child ends, which it does without running ``atexit``."""
     worker_process_shutdown.connect(lambda **_: stop(), weak=False)
+
+
+def refuse_another_store(store: Store, settings: Settings, task_id: str) -> None:
+    """Only a wake-up can show this: a worker may start before any server has used the store."""
+    ours = whereabouts(settings)
+    theirs = current_task.request.get(STORE_HEADER) if current_task else None
+    with suppress(StoreError):
+        if theirs in (None, ours) or store.task(task_id):
+            return
+        problem = (
+            f"Task {task_id} was stored in {theirs}, and is not in this worker's {ours}. Give the "
+            "servers and workers one A2A_DATABASE_URL: on several machines, not a SQLite file."
+        )
+        if not store.agents():
+            raise WrongStoreError(problem)
+        # One store can have two addresses, and the task may have been purged from it.
+        logger.error("%s", problem)
 
 
 def run_waiting_turn(store: Store, supervisor: Supervisor, task_id: str, limit: float) -> None:

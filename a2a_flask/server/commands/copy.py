@@ -7,6 +7,7 @@ from typing import Final
 
 import click
 
+from ...runtime.settings import anchored
 from ...store import open_store
 from ...store.address import Address
 from ...store.base import StoreError
@@ -29,7 +30,7 @@ def copy(url: str, overwrite: bool) -> None:
     if click.get_current_context().args:
         raise click.UsageError("Give one URL, the target's. The source is A2A_DATABASE_URL.")
     try:
-        address = Address.parse(url)
+        address = anchored(Address.parse(url), current_site().app.instance_path)
     except ValueError as error:
         raise click.UsageError(f"The URL {error}.") from None
     site = current_site()

@@ -40,7 +40,7 @@ class Scrapes:
 
     def answer(self) -> Response:
         try:
-            reading = self._reading.ask(self._site.serving(), _PATIENCE_SECONDS)
+            reading = self._reading.ask(self._site.serving(check=False), _PATIENCE_SECONDS)
         except (StoreError, TimeoutError):
             return Response("The store is failing.\n", 503, content_type="text/plain")
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))

@@ -7,6 +7,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import Response
 
+from ...runtime.deployment import SetUpError
 from ...runtime.runtime import Runtime
 from ...store.base import StoreError, UnfitError
 from ...store.records import Phase
@@ -23,7 +24,7 @@ class Readiness:
         self._site = site
         self._app = app
         self._path = site.settings.health_path
-        self._store_check = Inquiry(_use_store)
+        self._store_check = Inquiry(self._use_store)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if environ.get("PATH_INFO") != self._path:
@@ -39,7 +40,7 @@ class Readiness:
 
     def _problem(self) -> str | None:
         try:
-            runtime = self._site.serving()
+            runtime = self._site.serving(check=False)
             if runtime.drain.begun:
                 return "the process is draining"
             if dead := runtime.dead_loops:
@@ -47,18 +48,20 @@ class Readiness:
             writable = self._store_check.ask(runtime, _PATIENCE_SECONDS)
         except TimeoutError:
             return "the store does not answer"
+        except SetUpError:
+            return "the set-up would lose tasks or files"
         except UnfitError:
             return "this version cannot work on the store"
         except StoreError:
             return "the store is failing"
         return None if writable else "the store takes no writes"
 
-
-def _use_store(runtime: Runtime) -> bool:
-    """Read from the store, and return whether the heartbeat gets written to it."""
-    runtime.store.in_phase("", Phase.WAITING, None, 1)
-    try:
-        runtime.lease.ensure()
-    except StoreError:
-        return False
-    return not runtime.lease.loop.failing
+    def _use_store(self, runtime: Runtime) -> bool:
+        """Read from the store, and return whether the heartbeat gets written to it."""
+        self._site.serving()
+        runtime.store.in_phase("", Phase.WAITING, None, 1)
+        try:
+            runtime.lease.ensure()
+        except StoreError:
+            return False
+        return not runtime.lease.loop.failing

@@ -128,3 +128,11 @@ def test_a_handler_in_the_prefork_pool_may_have_children(web, worker, client_of)
     forks = client_of(f"{web(**factory).url}/forks")
     for way, result in {"pool": "3", "terminated": "-15", "exits": "7"}.items():
         assert forks.wait(forks.send(way, wait=False), timeout=20).text == result
+
+
+def test_a_worker_with_a_sqlite_file_of_its_own_exits_and_says_why(web, worker, tmp_path):
+    astray, client = worker(A2A_DATABASE_URL=f"sqlite:///{tmp_path}/own.db"), web()
+    client.send("hi", wait=False)
+    eventually(lambda: astray.process.poll() is not None, 60, "the worker to exit")
+    assert astray.process.poll() == 1
+    assert "one A2A_DATABASE_URL" in astray.log
