@@ -40,12 +40,20 @@ class Traits(NamedTuple):
         return sum(bool(a) and a == b for a, b in zip(self[1:], other[1:], strict=True)) >= 2
 
 
-def enrol(store: Store, agents: Mapping[str, Traits], with_own_id: Collection[str]) -> None:
-    """Remember an app's agents. Refuse a new one that is an old one, with open tasks, renamed."""
+def enrol(
+    store: Store,
+    agents: Mapping[str, Traits],
+    with_own_id: Collection[str],
+    present: Collection[str],
+) -> None:
+    """Remember an app's agents. Refuse a new one that is an old one, with open tasks, renamed.
+
+    :param present: The agents of all this process's apps. None of those was renamed.
+    """
     known = {(agent, Traits(*json.loads(key))) for agent, key in _recall(store, _TRAITS)}
     for new in agents.keys() - {agent for agent, _ in known} - set(with_own_id):
         for old, traits in known:
-            renamed = old not in agents and traits.resemble(agents[new])
+            renamed = old not in present and traits.resemble(agents[new])
             if renamed and any(store.in_phase(old, phase, None, 1) for phase in OPEN_PHASES):
                 raise SetUpError(
                     f"The agent {new!r} seems to be {old!r} renamed, whose open tasks it would not "

@@ -4,6 +4,7 @@ import atexit
 import os
 import socket
 import threading
+import weakref
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final
@@ -26,6 +27,8 @@ EXTENSION: Final = "a2a_flask"
 
 # A forked child must neither use its parent's connections nor close them.
 _inherited: list[Runtime] = []
+# This process's, until they are stopped.
+_sites: "weakref.WeakSet[Site]" = weakref.WeakSet()
 
 
 class Site:
@@ -45,6 +48,7 @@ class Site:
         self._runtime: Runtime | None = None
         self._checked: Runtime | None = None
         self._pid = 0
+        _sites.add(self)
         expect_loops()
         if self.settings.runner == "celery":
             from ..runtime.execution.celery_worker import at_child_exit, register
@@ -131,12 +135,15 @@ class Site:
         if isinstance(runtime.files, deployment.DefaultFolder):
             runtime.files.check()
         with_own_id = [mount.agent.id for mount in self.mounts if mount.agent.has_own_id]
-        deployment.enrol(runtime.store, {m.agent.id: m.traits for m in self.mounts}, with_own_id)
+        present = {mount.agent.id for site in [self, *_sites] for mount in site.mounts}
+        traits = {mount.agent.id: mount.traits for mount in self.mounts}
+        deployment.enrol(runtime.store, traits, with_own_id, present)
         by_test_client = has_request_context() and "SERVER_SOFTWARE" not in request.environ
         if not (self.under_test or self.app.testing or by_test_client):
             deployment.note_served(runtime.store, runtime.agents)
 
     def stop(self) -> None:
+        _sites.discard(self)
         if runtime := self.started:
             runtime.stop()
             self._runtime = None
@@ -169,7 +176,7 @@ class Mount:
             root + self.prefix if root else "",
             place=digest(socket.gethostname(), app.instance_path, self.prefix),
             description=digest(self.agent.card.description),
-            handlers=digest(*sorted(handlers)),
+            handlers=digest(*sorted(handlers)) if set(handlers) - {"", "<lambda>"} else "",
         )
 
     def adopt(self, request: Request, error: HTTPException | None = None) -> None:

@@ -81,7 +81,8 @@ def test_a_relative_file_in_the_working_directory_is_not_passed_by(deploy, tmp_p
 
 
 def test_a_renamed_agent_with_open_tasks_needs_an_id(deploy, shared_database, caplog):
-    task = connect(deploy(shared_database)).send("ask")
+    task = connect(old := deploy(shared_database)).send("ask")
+    shutdown(old)
     assert not starts(deploy(shared_database, agent_named("New", "Helps more.")))
     assert not starts(deploy(shared_database, agent_named("New"), machine="two"))
     assert "id='Old'" in caplog.text
@@ -90,12 +91,15 @@ def test_a_renamed_agent_with_open_tasks_needs_an_id(deploy, shared_database, ca
 
 
 def test_an_agent_with_no_open_tasks_may_be_renamed(deploy, new_database):
-    connect(deploy(url := new_database())).send("hi")
+    connect(old := deploy(url := new_database())).send("hi")
+    shutdown(old)
     assert starts(deploy(url, agent_named("New")))
 
 
 def test_other_apps_share_a_database(deploy, new_database):
-    connect(deploy(url := new_database(), A2A_PUBLIC_URL="https://old.test")).send("ask")
+    connect(old := deploy(url := new_database(), A2A_PUBLIC_URL="https://old.test")).send("ask")
+    assert starts(deploy(url, agent_named("Twin in this process")))
+    shutdown(old)
     assert starts(deploy(url, agent_named("A"), name="desk"))
     assert starts(deploy(url, agent_named("B", "Bills."), machine="two"))
     assert starts(deploy(url, agent_named("C", "Counts.", lambda turn: "1")))
