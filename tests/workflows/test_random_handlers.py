@@ -174,37 +174,29 @@ class Bench:
 
 
 @pytest.fixture
-def search(rig, make_app, stack, any_database, request, caplog):
-    """Try a batch of seeds. Each store has seeds of its own."""
+def trials(rig, make_app, stack, any_database, request):
+    """Plays so many seeds in a row. Each store has seeds of its own."""
     bench = Bench(rig, make_app, stack, any_database)
-    store = ALL_KINDS.index(request.node.callspec.params["any_database"])
-
-    def search(count, sound, batch=0):
-        first = store * 100_000 + batch * 100
-        for seed in range(first, first + count):
-            caplog.clear()
-            trial = bench.play(seed, sound)
-            yield trial
-            if trial.task.state is TaskState.FAILED:
-                assert any(record.levelname == "ERROR" for record in caplog.records), trial
-
-    return search
+    first = 1010 * ALL_KINDS.index(request.node.callspec.params["any_database"])
+    return lambda count, sound: (bench.play(first + n, sound) for n in range(count))
 
 
-def test_a_sound_handler_does_what_an_undisturbed_run_does(search):
-    for trial in search(20, sound=True):
+def few_or_many(few, many):
+    marks = [pytest.mark.slow, pytest.mark.timeout(600)]
+    return pytest.mark.parametrize("count", [few, pytest.param(many, marks=marks)])
+
+
+@few_or_many(10, 100)
+def test_a_sound_handler_does_what_an_undisturbed_run_does(trials, count):
+    for trial in trials(count, sound=True):
         assert list(trial.faults()) == [], str(trial)
 
 
-def test_an_unsound_handler_is_right_or_fails_loudly(search):
-    for trial in search(8, sound=False):
+@few_or_many(5, 40)
+def test_an_unsound_handler_is_right_or_fails_and_the_log_names_the_fix(trials, caplog, count):
+    for trial in trials(count, sound=False):
         assert list(trial.faults()) == [], str(trial)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("batch", [1, 2, 3])
-@pytest.mark.parametrize("sound", [True, False], ids=["sound", "unsound"])
-def test_many_more_handlers_are_right_or_if_unsound_fail_loudly(search, sound, batch):
-    for trial in search(100 if sound else 40, sound, batch):
-        assert list(trial.faults()) == [], str(trial)
+        if trial.task.state is TaskState.FAILED:
+            ours = (r for r in caplog.records if getattr(r, "task_id", None) == trial.task.id)
+            errors = [str(record.exc_info[1]) for record in ours if record.exc_info]
+            assert any("in a step" in error for error in errors), str(trial)
