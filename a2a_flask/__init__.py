@@ -11,18 +11,18 @@ _EXPORTS = {
     ".client.client": ["Client"],
     ".client.oauth": ["ClientCredentials"],
     ".client.registry": ["Answer", "Registry"],
-    ".client.sending": ["SendOptions"],
+    ".client.options": ["SendOptions"],
     ".client.stream": ["Stream"],
     ".client.webhook": ["Notification", "read_webhook"],
-    ".delegation": ["delegate"],
+    ".turn.delegation": ["delegate"],
     ".protocol.card": ["AgentCard", "AgentSkill"],
     ".protocol.errors": ["A2AError", "ForbiddenError", "InvalidParamsError", "TransportError"],
     ".protocol.messages": ["Artifact", "Message", "Part", "Role", "Task"],
     ".protocol.states": ["TaskState"],
-    ".runtime.handler.artifacts": ["ArtifactWriter"],
-    ".runtime.eventlog.claim": ["TurnCanceled"],
-    ".runtime.handler.incoming": ["Incoming"],
-    ".runtime.handler.outcomes": [
+    ".turn.artifacts": ["ArtifactWriter"],
+    ".log.claim": ["TurnCanceled"],
+    ".turn.incoming": ["Incoming"],
+    ".turn.outcomes": [
         "AuthRequired",
         "Completed",
         "Failed",
@@ -30,9 +30,9 @@ _EXPORTS = {
         "Outcome",
         "Rejected",
     ],
-    ".runtime.signals": ["task_ended", "task_paused", "task_submitted", "turn_started"],
-    ".runtime.handler.steps": ["StepFailed"],
-    ".runtime.handler.turn": ["Turn", "current_turn"],
+    ".signals": ["task_ended", "task_paused", "task_submitted", "turn_started"],
+    ".turn.steps": ["StepFailed"],
+    ".turn.turn": ["Turn", "current_turn"],
     ".server.agent": ["Agent"],
     ".server.auth": ["ApiKey", "Basic", "Bearer"],
 }
@@ -40,13 +40,13 @@ _EXPORTS = {
 if TYPE_CHECKING:
     from .client.client import Client as Client
     from .client.oauth import ClientCredentials as ClientCredentials
+    from .client.options import SendOptions as SendOptions
     from .client.registry import Answer as Answer
     from .client.registry import Registry as Registry
-    from .client.sending import SendOptions as SendOptions
     from .client.stream import Stream as Stream
     from .client.webhook import Notification as Notification
     from .client.webhook import read_webhook as read_webhook
-    from .delegation import delegate as delegate
+    from .log.claim import TurnCanceled as TurnCanceled
     from .protocol.card import AgentCard as AgentCard
     from .protocol.card import AgentSkill as AgentSkill
     from .protocol.errors import A2AError as A2AError
@@ -59,26 +59,26 @@ if TYPE_CHECKING:
     from .protocol.messages import Role as Role
     from .protocol.messages import Task as Task
     from .protocol.states import TaskState as TaskState
-    from .runtime.eventlog.claim import TurnCanceled as TurnCanceled
-    from .runtime.handler.artifacts import ArtifactWriter as ArtifactWriter
-    from .runtime.handler.incoming import Incoming as Incoming
-    from .runtime.handler.outcomes import AuthRequired as AuthRequired
-    from .runtime.handler.outcomes import Completed as Completed
-    from .runtime.handler.outcomes import Failed as Failed
-    from .runtime.handler.outcomes import InputRequired as InputRequired
-    from .runtime.handler.outcomes import Outcome as Outcome
-    from .runtime.handler.outcomes import Rejected as Rejected
-    from .runtime.handler.steps import StepFailed as StepFailed
-    from .runtime.handler.turn import Turn as Turn
-    from .runtime.handler.turn import current_turn as current_turn
-    from .runtime.signals import task_ended as task_ended
-    from .runtime.signals import task_paused as task_paused
-    from .runtime.signals import task_submitted as task_submitted
-    from .runtime.signals import turn_started as turn_started
     from .server.agent import Agent as Agent
     from .server.auth import ApiKey as ApiKey
     from .server.auth import Basic as Basic
     from .server.auth import Bearer as Bearer
+    from .signals import task_ended as task_ended
+    from .signals import task_paused as task_paused
+    from .signals import task_submitted as task_submitted
+    from .signals import turn_started as turn_started
+    from .turn.artifacts import ArtifactWriter as ArtifactWriter
+    from .turn.delegation import delegate as delegate
+    from .turn.incoming import Incoming as Incoming
+    from .turn.outcomes import AuthRequired as AuthRequired
+    from .turn.outcomes import Completed as Completed
+    from .turn.outcomes import Failed as Failed
+    from .turn.outcomes import InputRequired as InputRequired
+    from .turn.outcomes import Outcome as Outcome
+    from .turn.outcomes import Rejected as Rejected
+    from .turn.steps import StepFailed as StepFailed
+    from .turn.turn import Turn as Turn
+    from .turn.turn import current_turn as current_turn
 else:
     __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

@@ -23,15 +23,15 @@ from werkzeug.test import EnvironBuilder, run_wsgi_app
 
 from .client.client import Client
 from .runtime.deployment import was_served
-from .runtime.handler.waits import milliseconds
 from .runtime.runtime import Runtime
 from .server.agent import Agent
 from .server.auth import CALLER_OVERRIDE
+from .server.bindings.sse import OPEN_STREAM
 from .server.site import EXTENSION, Site
-from .server.sse import OPEN_STREAM
 from .store import open_store
 from .store.base import StoreError
 from .store.records import Phase, now
+from .turn.waits import milliseconds
 
 __all__ = ["connect", "crash_after_each_step", "pass_time", "shutdown"]
 

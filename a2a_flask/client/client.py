@@ -15,11 +15,7 @@ from ..protocol import operations as op
 from ..protocol import requests as r
 from ..protocol.card import AgentCard
 from ..protocol.content import Content
-from ..protocol.errors import (
-    InvalidAgentResponseError,
-    MethodNotFoundError,
-    TaskNotCancelableError,
-)
+from ..protocol.errors import InvalidAgentResponseError, MethodNotFoundError, TaskNotCancelableError
 from ..protocol.messages import Message, Part, Task, new_id
 from ..protocol.signing import Jwk, verify_card
 from ..protocol.states import TaskState
@@ -30,8 +26,8 @@ from .discovery import Discovery
 from .downloading import download
 from .http import Http, new_session
 from .links import Options
+from .options import SendOptions, as_config, as_list, task_id_of
 from .retry import checked_timeout
-from .sending import SendOptions, as_config, as_list, task_id_of
 from .stream import Stream
 
 _LONGEST_CONNECT: Final = 3600

@@ -14,7 +14,7 @@ from ..protocol.states import AT_REST
 from . import exchanges
 from .client import LIVING, Client
 from .follower import Follower
-from .sending import SendOptions
+from .options import SendOptions
 
 _NOT_THE_OWNER = (UnauthenticatedError, ForbiddenError, TaskNotFoundError)
 

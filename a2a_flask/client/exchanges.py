@@ -11,7 +11,7 @@ from typing import Final, TypeVar
 
 from requests.structures import CaseInsensitiveDict
 
-from ..concurrency import in_background
+from ..hosting.concurrency import in_background
 from ..protocol import operations as op
 from ..protocol.card import IDEMPOTENCY_EXTENSION
 from ..protocol.content import Content
@@ -25,17 +25,16 @@ from ..protocol.errors import (
     rebuild,
 )
 from ..protocol.fold import with_history
+from ..protocol.forms import ANSWERS, question_id
 from ..protocol.messages import Message, Task
-from ..protocol.questions import ANSWERS, question_id
 from ..protocol.requests import GetTaskRequest, SendMessageConfiguration, SendMessageRequest
 from ..protocol.states import AT_REST, ENDED, TaskState
 from .connection import Connection, Heard
 from .follower import Follower
+from .options import SendOptions, address_to_skill, extensions_used, send_request
 from .repairs.applying import log_repair
 from .repairs.questions import fitted_answer
 from .retry import mark_doubtful, may_have_run, with_retries
-from .sending import SendOptions, send_request
-from .typed import address_to_skill, extensions_used
 
 T = TypeVar("T")
 

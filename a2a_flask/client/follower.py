@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, Final, Self
+from typing import Any, Final, Generic, Self, TypeVar
 
 from ..protocol import operations as op
 from ..protocol.errors import A2AError, DeadlineError, TransportError
@@ -11,12 +11,82 @@ from ..protocol.fold import fold, state_after
 from ..protocol.messages import Event, Message, Task, TaskStatusUpdateEvent
 from ..protocol.states import AT_REST, TaskState
 from .connection import Connection, Heard
-from .repairs.streams import GRACE_SECONDS, LastWords
-from .resumable import Resumable
+from .polling import Events, Watch
+from .repairs.streams import GRACE_SECONDS, LastWords, answer_in_several_messages
 from .retry import Backoff, is_passing
-from .transcript import Transcript
 from .transports import Source
-from .watching import Events, Watch
+
+T = TypeVar("T")
+
+
+class Resumable(Generic[T]):
+    """Runs a generator, and starts another if that one raises.
+
+    A generator that has raised, as on Ctrl-C or a ``gevent.Timeout``, looks finished to whoever
+    reads on. ``start`` must therefore keep its state outside the generator.
+    """
+
+    def __init__(self, start: Callable[[], Generator[T, None, None]]) -> None:
+        self._start = start
+        self._running = start()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return next(self._running)
+        except StopIteration:
+            raise
+        except BaseException:
+            self._running.close()
+            self._running = self._start()
+            raise
+
+    def close(self) -> None:
+        self._running.close()
+
+
+class Transcript:
+    """Takes events, and folds them into the task only when that is asked for."""
+
+    def __init__(self) -> None:
+        #: Empty until an event has named a task.
+        self.task_id = ""
+        self.state = TaskState.UNSPECIFIED
+        self.count = 0
+        self._messages: list[Message] = []
+        self._task: Task | None = None
+        self._unfolded: list[Event] = []
+
+    @property
+    def task(self) -> Task | None:
+        if self._unfolded:
+            self._task, self._unfolded = fold(self._task, self._unfolded), []
+        return self._task
+
+    @property
+    def message(self) -> Message | None:
+        is_direct = self._messages and not self.task_id
+        return answer_in_several_messages(self._messages) if is_direct else None
+
+    def start_from(self, task: Task | None) -> None:
+        """Take a task as known, though no event has shown it."""
+        self._task = task
+
+    def add(self, event: Event) -> None:
+        self.count += 1
+        if not self.task_id:
+            if isinstance(event, Message):
+                self._messages.append(event)
+                return
+            self.task_id = event.id if isinstance(event, Task) else event.task_id
+        self.state = state_after(event) or self.state
+        self._unfolded.append(event)
+        # Folding copies the text so far, so it is done ever more rarely.
+        if len(self._unfolded) > 1000 + self.count // 4:
+            _ = self.task
+
 
 #: A connection that lasted this long worked, even if it carried no event.
 _SOUND_SECONDS: Final = 2

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..concurrency import under_gevent
+from ..hosting.concurrency import under_gevent
 from ..protocol import errors, protobuf
 from ..protocol import operations as op
 from ..protocol.card import AgentInterface

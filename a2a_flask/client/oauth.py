@@ -12,8 +12,8 @@ from ..extras import require
 from ..protocol.errors import TransportError, UnauthenticatedError, rebuild
 from .credentials import Origin, checked_token
 from .http import seconds_until, transport_error
+from .options import as_list
 from .retry import Backoff
-from .sending import as_list
 
 T = TypeVar("T")
 

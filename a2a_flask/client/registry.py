@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, Self, TypeVar, Unpack
 
-from ..concurrency import in_background
+from ..hosting.concurrency import in_background
 from ..protocol.card import AgentCard, AgentSkill, mode_covers
 from ..protocol.content import Content
 from ..protocol.errors import A2AError, DeadlineError, TransportError, UnavailableError
@@ -17,8 +17,8 @@ from ..protocol.messages import Message, Task
 from ..protocol.states import TaskState
 from . import exchanges
 from .client import Client
+from .options import MessageOptions, SendOptions, as_list
 from .retry import checked_timeout, may_have_run
-from .sending import MessageOptions, SendOptions, as_list
 
 T = TypeVar("T")
 

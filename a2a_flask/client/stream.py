@@ -1,13 +1,122 @@
-"""A task's events as they happen."""
+"""A task's events as they happen, and its text with nothing repeated or lost."""
 
 from collections.abc import Callable, Generator, Iterator
 from typing import Self
 
 from ..protocol.errors import TextReplacedError
-from ..protocol.messages import Event, Message, Task
-from .follower import Follower
-from .resumable import Resumable
-from .text import TextCursor
+from ..protocol.fold import withdrawn_artifacts
+from ..protocol.messages import Artifact, Event, Message, Part, Task, TaskArtifactUpdateEvent
+from ..protocol.states import TaskState
+from .follower import Follower, Resumable
+
+
+class _Delivered:
+    """One artifact's text as the caller has it."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._length = 0
+        #: How much of it the artifact's present version has confirmed.
+        self.confirmed = 0
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.confirmed < self._length
+
+    def take(self, text: str) -> str | None:
+        """The part of the text that is new. None if it contradicts what was delivered."""
+        if self.in_doubt:
+            if len(self._pieces) > 1:
+                self._pieces = ["".join(self._pieces)]
+            overlap = self._pieces[0][self.confirmed : self.confirmed + len(text)]
+            if not text.startswith(overlap):
+                return None
+            self.confirmed += len(overlap)
+            text = text[len(overlap) :]
+        if text:
+            self._pieces.append(text)
+            self._length = self.confirmed = self._length + len(text)
+        return text
+
+
+class TextCursor:
+    """Its methods return the pieces to deliver, or None if delivered text has been replaced."""
+
+    def __init__(self, before: Task | None) -> None:
+        """The artifacts of ``before``, which earlier turns made, are left out."""
+        self._earlier = {a.artifact_id: a.text for a in before.artifacts} if before else {}
+        self.restart()
+
+    def restart(self) -> None:
+        self._artifacts: dict[str, _Delivered] = {}
+        self._said_anything = False
+        self._of_a_task = False
+
+    def catch_up(self, so_far: Task | Message) -> list[str] | None:
+        """Take the whole answer so far, of which some may have been delivered."""
+        if isinstance(so_far, Message):
+            return self._chunk(_as_artifact(so_far), append=False)
+        return self.advance(so_far)
+
+    def advance(self, event: Event) -> list[str] | None:
+        if isinstance(event, Message):
+            # Within a task it may be a progress note. If not, it comes again in the last status.
+            return [] if self._of_a_task else self._chunk(_as_artifact(event), append=True)
+        if not self._of_a_task:
+            self._of_a_task = True
+            self._artifacts.clear()  # a message before the task is not withdrawn by it
+        if isinstance(event, TaskArtifactUpdateEvent):
+            return self._chunk(event.artifact, event.append)
+        if isinstance(event, Task):
+            return self._snapshot(event)
+        for artifact_id in withdrawn_artifacts(event):
+            if artifact_id in self._artifacts:
+                self._artifacts[artifact_id].confirmed = 0
+        return []
+
+    def finish(self, task: Task | None, *, whole: bool = True) -> list[str] | None:
+        """The status message, if it is all the answer. Unless ``whole``, the task may go on."""
+        if any(delivered.in_doubt for delivered in self._artifacts.values()):
+            return None
+        if not (task and task.status.message and task.status.message.text) or self._said_anything:
+            return []
+        state = task.state
+        if not (state.paused or state is TaskState.COMPLETED or (whole and not state.ended)):
+            return []
+        self._said_anything = True
+        return [task.status.message.text]
+
+    def _snapshot(self, task: Task) -> list[str] | None:
+        for delivered in self._artifacts.values():
+            delivered.confirmed = 0
+        pieces, seen = [], set()
+        for artifact in task.artifacts:
+            if self._earlier.get(artifact.artifact_id) != artifact.text:
+                if (new := self._chunk(artifact, artifact.artifact_id in seen)) is None:
+                    return None
+                pieces += new
+                seen.add(artifact.artifact_id)
+        return pieces
+
+    def _chunk(self, artifact: Artifact, append: bool) -> list[str] | None:
+        text = artifact.text
+        delivered = self._artifacts.get(artifact.artifact_id)
+        separator = ""
+        if delivered is None:
+            if not text:
+                return []
+            delivered = self._artifacts[artifact.artifact_id] = _Delivered()
+            separator = "\n" if self._said_anything else ""
+        if not append:
+            delivered.confirmed = 0
+        if (new := delivered.take(text)) is None:
+            return None
+        self._said_anything = True
+        return [separator + new] if new else []
+
+
+def _as_artifact(message: Message) -> Artifact:
+    return Artifact(parts=[Part(text=message.text)])
 
 
 class Stream:

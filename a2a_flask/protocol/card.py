@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Final
 
-from .messages import Metadata
-from .presence import ALWAYS, REQUIRED
+from .messages import ALWAYS, REQUIRED, Metadata
 from .security import SecurityRequirement, SecurityScheme
 
 CARD_PATH: Final = "/.well-known/agent-card.json"

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
 from .card import AgentCard, AgentSkill
+from .fields import rfc_3339
 from .json_schema import member
-from .messages import Message, Part
+from .messages import Message, Part, TaskStatus
 
 SCHEMAS_EXTENSION: Final = "https://a2a-protocol.org/extensions/media-type-schemas/v1"
 HINTS_EXTENSION: Final = "https://a2a-protocol.org/extensions/skill-invocation-hints/v1"
@@ -104,3 +105,17 @@ def relayed_answer(part: Part, task_id: str) -> Part:
     if tag.get("type") != ANSWER or not isinstance(tag.get("id"), str):
         return part
     return tagged(part, ANSWER, id=tag["id"].removeprefix(f"{task_id}/"))
+
+
+#: In a reply's metadata: the ``question_id`` of the status that it answers.
+ANSWERS: Final = "urn:a2a-flask:answers:v1"
+
+
+def question_id(status: TaskStatus) -> str | None:
+    """Return what names a paused task's question. A form that is repeated keeps its name."""
+    if not status.state.paused:
+        return None
+    if status.message is None:
+        return rfc_3339(status.timestamp) if status.timestamp else None
+    form = form_in(status.message)
+    return (form and member(tag_of(form), "id", str)) or status.message.message_id

@@ -8,8 +8,17 @@ from datetime import UTC, datetime
 from enum import Enum, IntEnum
 from typing import Any, Final, Literal, TypeAlias
 
-from .presence import ALWAYS, ONE_OF, REQUIRED
 from .states import PAUSED, TaskState
+
+#: Always written. Reading refuses a document in which it is missing or empty.
+REQUIRED: Final = {"always": True, "required": True}
+
+#: Always written, but read as empty when missing: protobuf's printers omit empty values.
+ALWAYS: Final = {"always": True}
+
+#: One of the fields of which a message must have exactly one.
+ONE_OF: Final = {"one_of": True}
+
 
 MAX_PARTS: Final = 1000
 #: In a part's metadata: it is a model's reasoning, and no part of what the agent says.

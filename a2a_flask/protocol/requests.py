@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from .messages import Message, Metadata, Task
-from .presence import ALWAYS, ONE_OF, REQUIRED
+from .messages import ALWAYS, ONE_OF, REQUIRED, Message, Metadata, Task
 from .states import TaskState
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from .presence import ALWAYS, ONE_OF, REQUIRED
+from .messages import ALWAYS, ONE_OF, REQUIRED
 
 
 @dataclass(kw_only=True, slots=True)

@@ -1,1 +1,1 @@
-"""Runs turns and keeps the promises about them. It knows no binding."""
+"""Who runs what, and when: taking messages in, starting turns, and recovering them."""

@@ -10,18 +10,17 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from ..log import lifecycle, notices
+from ..log.entries import agent_message, event_in, status_entry
+from ..log.log import Log
 from ..protocol.errors import RateLimitedError, TaskNotFoundError, UnavailableError
 from ..protocol.fold import fold
 from ..protocol.states import TaskState
-from ..store.base import PAGE, Store, StoreError
+from ..skills.routing import Router
+from ..store.base import PAGE, StoreError
 from ..store.records import Change, Crowd, Phase, Search, TaskRow
-from . import lifecycle, notices
-from .eventlog.entries import agent_message, event_in, status_entry
-from .eventlog.writer import Writer
-from .execution.jobs import Job
-from .execution.runner import LocalRunner, Runner
-from .handler.routing import Router
-from .signals import Announce
+from .jobs import Job
+from .runner import LocalRunner, Runner
 from .tasks import Tasks
 
 MAX_HELD: Final = 1000
@@ -35,23 +34,19 @@ class Admission:
 
     def __init__(
         self,
+        log: Log,
         routers: Mapping[str, Router],
-        max_open: int | None,
-        *,
-        store: Store,
-        writer: Writer,
         runner: Runner,
         tasks: Tasks,
-        announce: Announce,
+        max_open: int | None,
     ) -> None:
         self._routers = routers
         self._max_open = max_open
         self._own_limit = () if max_open is None else ((Crowd.OPEN, max_open),)
-        self._store = store
-        self._writer = writer
+        self._log = log
+        self._store = log.store
         self._runner = runner
         self._tasks = tasks
-        self._announce = announce
 
     def admit(self, job: Job, overlap: str) -> Callable[[], object] | None:
         """Return what sets the stored task going, or None if the send must be taken in anew.
@@ -88,6 +83,10 @@ class Admission:
                 return set_going
         raise UnavailableError("The conversation is too busy; try again shortly", retry_after=1)
 
+    def admit_reply(self, job: Job) -> Callable[[], object] | None:
+        """The same for a reply, which no limit holds back."""
+        return self._runner.submit(job)
+
     def after_rest(self, row: TaskRow) -> None:
         """Start the next task of a context, since this one has paused or ended."""
         router = self._routers.get(row.scope.agent)
@@ -116,19 +115,25 @@ class Admission:
         entry = status_entry(row, agent_message(notices.BUSY, row.context_id, row.id))
         job.change = job.change.followed_by(row, [entry])
         job.change.limits = ()
-        job.recap.task = fold(job.recap.task, [event_in(entry)]) or job.recap.task
-        return None if self._writer.commit(job.change) is None else partial(self._announce, row)
+        job.loaded.snapshot.task = (
+            fold(job.loaded.snapshot.task, [event_in(entry)]) or job.loaded.snapshot.task
+        )
+        return (
+            None
+            if self._log.commit(job.change) is None
+            else partial(self._log.events.state_changed, row)
+        )
 
     def _hold(self, job: Job) -> Callable[[], object] | None:
         # Secrets are never stored, so a turn that would have had them must start here and now.
-        if job.recap.envelope.secrets and isinstance(self._runner, LocalRunner):
+        if job.loaded.envelope.secrets and isinstance(self._runner, LocalRunner):
             raise UnavailableError(notices.BUSY, retry_after=1)
         change = job.change
         self._refuse_if_full(change.row, Crowd.HELD, MAX_HELD, "tasks queued in one conversation")
         held = change.followed_by(lifecycle.HOLD.apply(change.row), [])
         held.limits = (*self._own_limit, (Crowd.HELD, MAX_HELD))
         # Its forerunner may have come to rest just too early to see it.
-        return None if self._writer.commit(held) is None else partial(self._advance, held.row)
+        return None if self._log.commit(held) is None else partial(self._advance, held.row)
 
     def _advance(self, row: TaskRow) -> None:
         store = self._store

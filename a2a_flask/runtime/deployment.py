@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple
 
 from ..store.base import Store, UnfitError
 from ..store.records import OPEN_PHASES, now
-from .file_store import FileStore
+from ..turn.file_store import FileStore
 
 _TRAITS: Final = "deployment.traits"
 _SERVED: Final = "deployment.served"

@@ -1,39 +1,33 @@
 """Taking in a message: as a new task, as a reply to a paused one, or as a repeat."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from msgspec import Struct, structs
 
-from ..concurrency import fall_in_step
+from ..hosting.concurrency import fall_in_step
+from ..log import lifecycle, notes
+from ..log.entries import agent_message, as_datetime, entry_for, event_in, status_entry
+from ..log.lineage import retried_as
+from ..log.log import Log
+from ..log.notes import REPLY_PREFIX, Envelope
+from ..log.snapshots import LoadedTask, Snapshot, read_task
+from ..log.subscription import Subscription
 from ..protocol import jsontext
-from ..protocol.errors import (
-    InvalidParamsError,
-    TaskNotFoundError,
-    UnsupportedOperationError,
-)
+from ..protocol.codec import dump_raw
+from ..protocol.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOperationError
+from ..protocol.forms import ANSWERS, question_id
 from ..protocol.messages import Message, Task, TaskStatus, TaskStatusUpdateEvent, new_id, time_of
-from ..protocol.questions import ANSWERS, question_id
 from ..protocol.states import TaskState
-from ..store.base import Store
+from ..skills.routing import Route, Router, stored_envelope
 from ..store.records import Change, Phase, Receipt, Scope, Search, TaskRow, now
-from . import lifecycle
+from ..webhooks.configs import Receiver, WebhookConfigs, erase_spent_secrets
 from .admission import Admission
-from .eventlog import notes
-from .eventlog.entries import agent_message, as_datetime, entry_for, event_in, status_entry
-from .eventlog.notes import Envelope
-from .eventlog.snapshots import Recap, read_task
-from .eventlog.subscription import Subscription
-from .eventlog.writer import Writer
-from .execution.jobs import Job
-from .execution.runner import Runner
-from .handler.routing import Route, Router, stored_envelope
-from .lineage import retried_as
-from .receipts import blank_receipt, reply_note
-from .signals import Announce
-from .successor import successor
+from .jobs import Job
+from .retry import successor
 from .tasks import Tasks
-from .webhooks.configs import Receiver, WebhookConfigs, erase_spent_secrets
 
 
 class Submission(Struct):
@@ -59,26 +53,18 @@ class Intake:
 
     def __init__(
         self,
+        log: Log,
         routers: Mapping[str, Router],
-        *,
-        store: Store,
-        writer: Writer,
-        runner: Runner,
         admission: Admission,
         tasks: Tasks,
         webhook_configs: WebhookConfigs,
-        follow: Callable[..., Subscription],
-        announce: Announce,
     ) -> None:
         self._routers = routers
-        self._store = store
-        self._writer = writer
-        self._runner = runner
+        self._log = log
+        self._store = log.store
         self._admission = admission
         self._tasks = tasks
         self._webhook_configs = webhook_configs
-        self._follow = follow
-        self._announce = announce
 
     def submit(self, submission: Submission) -> Subscription:
         """Return once the message is committed. The caller must close what it gets."""
@@ -112,11 +98,11 @@ class Intake:
             job = successor(self._store, failed)
             row = job.change.row
             job.change.inherited = self._webhook_configs.inherited(failed, row)
-            handler = self._router(row.scope).of_task(job.recap.envelope.skill)
+            handler = self._router(row.scope).of_task(job.loaded.envelope.skill)
             # Old work must not displace newer, nor spend its one retry on being rejected.
             overlap = handler.overlap if handler.overlap in ("allow", "queue") else "refuse"
             if set_going := self._admission.admit(job, overlap):
-                self._announce(row)
+                self._log.events.state_changed(row)
                 set_going()
                 erase_spent_secrets(self._store, failed)
                 return row
@@ -150,7 +136,7 @@ class Intake:
         message.task_id = task_id
         status = TaskStatus(state=row.state, timestamp=as_datetime(created))
         task = Task(id=task_id, context_id=row.context_id, status=status, history=[message])
-        job = Job(Change(row, None, 0, [entry_for(task, 1)]), Recap(task))
+        job = Job(Change(row, None, 0, [entry_for(task, 1)]), LoadedTask(Snapshot(task)))
         _enclose(job, envelope)
         return self._accept(submission, job, blank)
 
@@ -176,16 +162,16 @@ class Intake:
         replied = lifecycle.REPLY.apply(row, TaskState.SUBMITTED, not_before=latest)
         change = Change.between(row, replied, status_entry(replied, message))
         job = Job.load(self._store, row, change)
-        recap = job.recap
+        loaded = job.loaded
         if row.phase is Phase.PAUSED:
-            kept, new = recap.envelope, submission.envelope
+            kept, new = loaded.envelope, submission.envelope
             address = new.address or kept.address
             _enclose(job, structs.replace(new, skill=kept.skill, input=kept.input, address=address))
-        elif recap.workflow.takes_reply:
+        elif loaded.workflow.takes_reply:
             # The handler runs again for the message that began it, whose envelope stays.
             answer = jsontext.encode({"turn": replied.turn})
-            recap.notes[recap.workflow.awaits] = change.notes[recap.workflow.awaits] = answer
-            recap.envelope.secrets = submission.envelope.secrets
+            loaded.notes[loaded.workflow.awaits] = change.notes[loaded.workflow.awaits] = answer
+            loaded.envelope.secrets = submission.envelope.secrets
             change.notes[reply_note(row, submission.message)] = b"%d" % replied.seq
         elif self._tasks.find(row.scope, row.id).fence == row.fence:
             raise _no_message(row, "waits for an authorization that reaches it another way")
@@ -212,31 +198,31 @@ class Intake:
     ) -> Subscription | None:
         fall_in_step()
         change, row = job.change, job.change.row
-        handler = self._router(row.scope).of_task(job.recap.envelope.skill)
+        handler = self._router(row.scope).of_task(job.loaded.envelope.skill)
         if blank:
             change.receipt = blank._replace(task_id=row.id, seq=row.seq)
         if submission.receiver:
             change.webhook = self._webhook_configs.for_message(submission.receiver, row)
         # Before the commit, so that a failure to read leaves the message untaken.
-        recalled = job.recap.recall(self._store, row, submission.history_length).history
-        subscription, set_going = self._follow(row.id, for_send=True), None
+        recalled = job.loaded.snapshot.recall(self._store, row, submission.history_length).history
+        subscription, set_going = self._log.follow(row.id, for_send=True), None
         try:
             if change.expect is None:
                 # In a context that was just made up, there is nothing to overlap with.
                 overlap = handler.overlap if submission.message.context_id else "allow"
                 set_going = self._admission.admit(job, overlap)
             else:
-                set_going = self._runner.submit(job)
+                set_going = self._admission.admit_reply(job)
         finally:
             if set_going is None:
                 subscription.close()
         if set_going is None:
             return None
-        task = job.recap.task
-        subscription.first = replace(task, history=recalled) if job.recap.pages else task
+        task = job.loaded.snapshot.task
+        subscription.first = replace(task, history=recalled) if job.loaded.snapshot.pages else task
         subscription.cursor = job.change.row.seq
         subscription.finished = job.change.row.phase is Phase.ENDED
-        self._announce(row)
+        self._log.events.state_changed(row)
         set_going()
         return subscription
 
@@ -246,18 +232,15 @@ class Intake:
         """A direct message is stored for ``conversation()``, and for a repeat of its send."""
         receipt = blank._replace(task_id=row.id, seq=1) if blank else None
         asked = {notes.QUESTION: entry_for(question, 0).body}
-        if (
-            self._writer.commit(Change(row, None, 0, [entry_for(answer, 1)], asked, receipt))
-            is None
-        ):
+        if self._log.commit(Change(row, None, 0, [entry_for(answer, 1)], asked, receipt)) is None:
             return None
-        subscription = self._follow(row.id, for_send=True)
+        subscription = self._log.follow(row.id, for_send=True)
         subscription.first, subscription.finished = answer, True
         return subscription
 
     def _repeat(self, task_id: str, seq: int) -> Subscription:
         """Give the same answer as the send at this entry got, or is still waiting for."""
-        subscription = self._follow(task_id, for_send=True)
+        subscription = self._log.follow(task_id, for_send=True)
         subscription.is_repeat = True
         try:
             row = self._store.task(task_id)
@@ -295,8 +278,8 @@ def _without_question(message: Message) -> tuple[Message, str | None]:
 
 def _enclose(job: Job, envelope: Envelope) -> None:
     """Give the job its envelope. An empty one is stored only to replace an earlier turn's."""
-    job.recap.envelope, note = envelope, envelope.to_note()
-    if note != b"{}" or notes.ENVELOPE in job.recap.notes:
+    job.loaded.envelope, note = envelope, envelope.to_note()
+    if note != b"{}" or notes.ENVELOPE in job.loaded.notes:
         job.change.notes[notes.ENVELOPE] = note
 
 
@@ -316,3 +299,33 @@ def _dated(task_id: str, milliseconds: int) -> str:
     """Return the id as ``new_id`` would have made it at another time."""
     clock = f"{milliseconds:012x}"
     return f"{clock[:8]}-{clock[8:]}{task_id[13:]}"
+
+
+def blank_receipt(
+    scope: Scope, key: str | None, message: Message, envelope: Envelope, receiver: Receiver | None
+) -> Receipt:
+    """Return a send's receipt, with no task yet. Without a key, its id and content are the key.
+
+    A repeat under a key may differ in its message id, and in how it waits.
+    """
+    asked: list[Any] = [{**dump_raw(message), "messageId": None}]
+    asked += envelope.metadata, envelope.accepted_output_modes
+    if key and receiver:
+        asked.append([receiver.config.url, receiver.config.id])
+    content = _digest(asked)
+    if key is None:
+        return Receipt(scope.key_for("message", content + message.message_id), content, "", 0)
+    return Receipt(scope.key_for("idempotency", key), content, "", 0)
+
+
+def reply_note(row: TaskRow, reply: Message) -> str:
+    """Return the name of the note that a reply to ``ask`` leaves, by its id and content."""
+    whole = replace(reply, context_id=reply.context_id or row.context_id)
+    return REPLY_PREFIX + _digest([dump_raw(whole)])
+
+
+def _digest(documents: list[Any]) -> str:
+    hashed = hashlib.blake2b(digest_size=16)
+    for piece in jsontext.encode_in_pieces(documents, sort_keys=True):
+        hashed.update(piece)
+    return hashed.hexdigest()

@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from enum import StrEnum
 from typing import Final, NamedTuple
 
-from ..concurrency import brief_lock
+from ..background import Loop
+from ..hosting.concurrency import brief_lock
 from ..protocol.states import TaskState
 from ..store.base import Store, StoreError
 from ..store.figures import Figures
 from ..store.records import Entry, Phase, TaskRow
-from .execution.lease import Lease
-from .loop import Loop
+from .lease import Lease
 
 MICROSECONDS: Final = 1_000_000
 #: The key of a histogram's total time, in microseconds. Its other keys are its bounds.

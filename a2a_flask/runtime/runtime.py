@@ -2,48 +2,44 @@
 
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Final
 
 from flask import Flask
 
-from ..concurrency import Slots, spawn
+from .. import signals
+from ..background import Loop
+from ..hosting.concurrency import Slots, spawn
+from ..hosting.stalls import LOOK_SECONDS, Stalls
+from ..log import notes
+from ..log.claim import Claim
+from ..log.log import Events, Log
 from ..protocol.states import AT_REST, TaskState
+from ..settings import Settings
+from ..skills.routing import Router
 from ..store import open_store
 from ..store.base import StoreError
-from ..store.records import Entry, Head, TaskRow
-from . import signals
+from ..store.records import Entry, TaskRow
+from ..turn.attempt import Surroundings
+from ..turn.delegation import cancel_delegated
+from ..turn.file_store import FileStore
+from ..turn.relay import open_questions
+from ..webhooks.configs import WebhookConfigs
+from ..webhooks.delivery import Deliveries
+from . import housekeeping
 from .admission import Admission
 from .budget import Budget
-from .clock import Clock
+from .celery_runner import CeleryRunner
 from .deployment import DefaultFolder
-from .drain import Drain
-from .eventlog import notes
-from .eventlog.claim import Claim
-from .eventlog.subscription import Subscription
-from .eventlog.watcher import Watcher
-from .eventlog.writer import Writer
-from .execution import housekeeping
-from .execution.celery_runner import CeleryRunner
-from .execution.lease import Lease
-from .execution.recovery import recover
-from .execution.runner import LocalRunner, Runner
-from .execution.supervisor import Supervisor
-from .execution.timers import Timers
-from .file_store import FileStore
-from .handler.conversation import Conversations
-from .handler.relay import open_questions
-from .handler.routing import Router
 from .intake import Intake
-from .loop import Loop
+from .lease import Lease
 from .metrics import Meter
-from .settings import Settings
-from .stalls import LOOK_SECONDS, Stalls
+from .recovery import recover
+from .runner import LocalRunner, Runner
+from .supervisor import Supervisor
 from .tasks import Tasks
-from .webhooks.configs import WebhookConfigs
-from .webhooks.delivery import Deliveries
+from .timers import Timers
 
 _RESERVED_FOR_SENDS: Final = 50
 #: Large requests may take this many times ``max_body_bytes`` of memory between them.
@@ -56,14 +52,8 @@ class Runtime:
     It is made after any fork and any gevent patch, since its locks and connections depend on both.
     """
 
-    def __init__(
-        self,
-        app: Flask,
-        settings: Settings,
-        cancel_delegated: Callable[[str, list[tuple[str, str]]], None],
-    ) -> None:
+    def __init__(self, app: Flask, settings: Settings) -> None:
         self._app = app
-        self._cancel_delegated = cancel_delegated
         self.settings = settings
         #: Each agent's URL prefix, by its id. The parts share these three, which ``add`` fills.
         self.agents: dict[str, str] = {}
@@ -76,18 +66,24 @@ class Runtime:
         self.send_slots = Slots(_RESERVED_FOR_SENDS)
         self.stalls = Stalls(settings.lease_seconds, self.stream_slots)
         self.body_budget = Budget(_BODIES_IN_MEMORY * settings.max_body_bytes)
-        self.drain = drain = Drain()
         self._drain_deadline = float("inf")
 
-        seconds, announce = settings.lease_seconds, self._announce
+        seconds = settings.lease_seconds
         self.store = store = open_store(
             settings.database_url, seconds, migrate=settings.auto_migrate
         )
         self.lease = lease = Lease(store, seconds)
         self.meter = meter = Meter(store.figures, lease, enabled=bool(settings.metrics_path))
-        self.writer = writer = Writer(store, self._committed, meter.committed)
-        self.watcher = watcher = Watcher(store, writer.is_committing)
-        self.clock = clock = Clock(store)
+        events = Events(
+            commit_timed=meter.committed,
+            entries_committed=self._entries_committed,
+            state_changed=self._state_changed,
+            turn_ended=self._turn_ended,
+            step_retried=meter.step_retried,
+            task_woken=self._task_woken,
+        )
+        self.log = log = Log(store, events)
+        self.drain, self.clock = log.drain, log.clock
         # The default store is in the instance folder too, so whoever has one has the other.
         apart = app.config.get("A2A_DATABASE_URL") and settings.database_url.kind != "memory"
         self.files = files = (
@@ -95,73 +91,28 @@ class Runtime:
             if apart and not app.config.get("A2A_FILES_URL")
             else FileStore(settings.files_url)
         )
-        self.conversations = Conversations(store)
         self.webhook_configs = WebhookConfigs(store, settings.push_allow, settings.push_keys)
         self.deliveries = Deliveries(
-            store, self.webhook_configs, drain, agents, seconds, meter.webhook_failed
+            store, self.webhook_configs, log.drain, agents, seconds, meter.webhook_failed
         )
-        self.supervisor = supervisor = Supervisor(
-            app,
-            settings,
-            routers,
-            store=store,
-            writer=writer,
-            watcher=watcher,
-            lease=lease,
-            files=files,
-            conversations=self.conversations,
-            public_urls=self._public_urls,
-            clock=clock,
-            drain=drain,
-            announce=announce,
-            on_turn_ended=self._turn_ended,
-            on_step_retried=meter.step_retried,
-            cancel_delegated=cancel_delegated,
-        )
+        surroundings = Surroundings(app, log, files, self._public_urls)
+        self.supervisor = supervisor = Supervisor(log, settings, routers, lease, surroundings)
         self.runner: Runner = (
-            CeleryRunner(settings, store, writer, supervisor, app.extensions)
+            CeleryRunner(log, settings, supervisor, app.extensions)
             if settings.runner == "celery"
-            else LocalRunner(settings, store, writer, supervisor, drain)
+            else LocalRunner(log, settings, supervisor)
         )
-        self.timers = Timers(store, clock, self.runner, drain, routers)
-        follow = partial(Subscription, store, watcher, writer, drain)
-        self.tasks = tasks = Tasks(
-            store=store,
-            writer=writer,
-            clock=clock,
-            follow=follow,
-            announce=announce,
-            on_woken=self.timers.loop.poke,
-        )
-        self._admission = Admission(
-            routers,
-            settings.max_open_per_caller,
-            store=store,
-            writer=writer,
-            runner=self.runner,
-            tasks=tasks,
-            announce=announce,
-        )
-        self.intake = Intake(
-            routers,
-            store=store,
-            writer=writer,
-            runner=self.runner,
-            admission=self._admission,
-            tasks=tasks,
-            webhook_configs=self.webhook_configs,
-            follow=follow,
-            announce=announce,
-        )
-        self.tidy = housekeeping.Housekeeper(
-            store, files, writer, drain, settings, agents, tasks.try_to_cancel
-        ).tidy
-        rescue = partial(recover, store, writer, lease, supervisor, announce, self.runner.loop.poke)
+        self.timers = Timers(log, self.runner, routers)
+        self.tasks = tasks = Tasks(log)
+        self._admission = Admission(log, routers, self.runner, tasks, settings.max_open_per_caller)
+        self.intake = Intake(log, routers, self._admission, tasks, self.webhook_configs)
+        self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks).tidy
+        rescue = partial(recover, log, lease, supervisor, self.runner)
 
         self._lock = threading.Lock()
         self._started: list[Loop] = []
         self._turn_loops = [
-            watcher.loop,
+            log.watcher.loop,
             lease.loop,
             Loop("deadlines", self._enforce_deadlines, LOOK_SECONDS),
             Loop("snapshots", supervisor.take_snapshots, 1),
@@ -175,7 +126,7 @@ class Runtime:
             Loop("pruning", store.prune_feed, seconds / 6),
             Loop("housekeeping", self.tidy, seconds * 2),
         ]
-        self._start([*writer.loops, *meter.loops])
+        self._start([*log.writer.loops, *meter.loops])
 
     def add(self, agent: str, prefix: str, router: Router) -> None:
         """Take on an agent. One may be registered after another's tasks have been used."""
@@ -187,7 +138,7 @@ class Runtime:
 
     def watch(self) -> None:
         """Start what a process needs to follow tasks, as a script that waits for one does."""
-        self._start([self.watcher.loop])
+        self._start([self.log.watcher.loop])
 
     def run_turns(self) -> None:
         """Start what a process needs to run the turns it is given, as a Celery worker does."""
@@ -204,7 +155,7 @@ class Runtime:
         self._drain_deadline = min(self._drain_deadline, time.monotonic() + seconds)
         if not self.drain.begun:
             self.drain.begun = True
-            self.watcher.wake_all()
+            self.log.watcher.wake_all()
 
     @property
     def drained(self) -> bool:
@@ -233,12 +184,11 @@ class Runtime:
                     loop.start()
                     self._started.append(loop)
 
-    def _committed(self, task_id: str, head: Head, entries: list[Entry]) -> None:
-        self.watcher.publish(task_id, head, entries)
+    def _entries_committed(self, task_id: str, entries: list[Entry]) -> None:
         self.meter.published(task_id, entries)
         self.deliveries.loop.poke()
 
-    def _announce(self, row: TaskRow) -> None:
+    def _state_changed(self, row: TaskRow) -> None:
         self.meter.announced(row)
         if row.state in AT_REST:
             self._admission.after_rest(row)
@@ -251,7 +201,10 @@ class Runtime:
     def _release_delegates(self, task_id: str) -> None:
         with suppress(StoreError):
             stored = self.store.notes(task_id, bulky=False)
-            self._cancel_delegated(task_id, open_questions(stored, notes.records(stored)))
+            cancel_delegated(task_id, open_questions(stored, notes.records(stored)))
+
+    def _task_woken(self) -> None:
+        self.timers.loop.poke()
 
     def _turn_ended(self, claim: Claim) -> None:
         self.meter.turn_ended(claim.row, claim.fence)
@@ -260,7 +213,7 @@ class Runtime:
         if self.runner.backlogged:
             self.runner.loop.poke()
         if self.drain.begun:
-            self.watcher.wake_all()
+            self.log.watcher.wake_all()
 
     def _enforce_deadlines(self) -> None:
         self.stalls.look()
@@ -272,4 +225,4 @@ class Runtime:
         self.runner.loop.stop()
         self.supervisor.close()
         self.drain.over = True
-        self.watcher.wake_all()
+        self.log.watcher.wake_all()

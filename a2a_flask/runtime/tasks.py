@@ -6,20 +6,17 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Final
 
+from ..log import lifecycle, notes
+from ..log.entries import agent_message, status_entry
+from ..log.log import Log
+from ..log.notes import Workflow
+from ..log.snapshots import read_task
+from ..log.subscription import Subscription
 from ..protocol import jsontext
 from ..protocol.errors import TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 from ..protocol.states import AT_REST, TaskState
-from ..store.base import Store, StoreError
+from ..store.base import StoreError
 from ..store.records import Change, Phase, Scope, TaskRow, Timer, now
-from . import lifecycle
-from .clock import Clock
-from .eventlog import notes
-from .eventlog.entries import agent_message, status_entry
-from .eventlog.notes import Workflow
-from .eventlog.snapshots import read_task
-from .eventlog.subscription import Subscription
-from .eventlog.writer import Writer
-from .signals import Announce
 
 MAX_WAKE_BYTES: Final = 2 * 1024 * 1024
 
@@ -27,22 +24,9 @@ MAX_WAKE_BYTES: Final = 2 * 1024 * 1024
 class Tasks:
     """Does what a caller or the app asks of a task, whichever way the request came."""
 
-    def __init__(
-        self,
-        *,
-        store: Store,
-        writer: Writer,
-        clock: Clock,
-        follow: Callable[..., Subscription],
-        announce: Announce,
-        on_woken: Callable[[], None],
-    ) -> None:
-        self._store = store
-        self._writer = writer
-        self._clock = clock
-        self._follow = follow
-        self._announce = announce
-        self._on_woken = on_woken
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._store = log.store
 
     def find(self, scope: Scope | None, task_id: str) -> TaskRow:
         row = self._store.task(task_id, scope)
@@ -52,7 +36,7 @@ class Tasks:
 
     def subscribe(self, scope: Scope | None, task_id: str, after: int | None) -> Subscription:
         """Follow a task from its present state or, to resume, from a place in its log."""
-        subscription = self._follow(task_id, for_send=False)
+        subscription = self._log.follow(task_id, for_send=False)
         try:
             row = self.find(scope, task_id)
             subscription.catch_up_with(row)
@@ -74,7 +58,7 @@ class Tasks:
     def await_rest(self, row: TaskRow, seconds: float) -> TaskRow:
         """Return the task's row once it has paused or ended, or the time is up."""
         deadline = time.monotonic() + seconds
-        with closing(self._follow(row.id, for_send=False)) as subscription:
+        with closing(self._log.follow(row.id, for_send=False)) as subscription:
             row = self.find(row.scope, row.id)
             subscription.catch_up_with(row)
             subscription.cursor, subscription.until = row.seq, AT_REST
@@ -94,7 +78,7 @@ class Tasks:
         workflow = notes.read(Workflow, self._store.note(row.id, notes.WORKFLOW))
         number = workflow.events.get(name, 1)
         is_late = (
-            notes.event(name, number) == workflow.awaits and workflow.until <= self._clock.now()
+            notes.event(name, number) == workflow.awaits and workflow.until <= self._log.clock.now()
         )
         if key is None:
             ended = notes.event(name, number)
@@ -107,7 +91,7 @@ class Tasks:
                 return False
         if ended == workflow.awaits and row.phase is Phase.ASKING:
             self._show_as_working(row, ended)
-        self._on_woken()
+        self._log.events.task_woken()
         return True
 
     def _queue_wake(self, row: TaskRow, name: str, key: str, note: bytes, taken: int) -> str:
@@ -135,7 +119,7 @@ class Tasks:
         change = Change.between(row, working, status_entry(working))
         change.timer = Timer(0, key)
         with suppress(StoreError):  # its timer is due in any case
-            self._writer.commit(change)
+            self._log.commit(change)
 
     def cancel(self, scope: Scope | None, task_id: str) -> TaskRow:
         """Cancel a task, and return its row."""
@@ -155,10 +139,10 @@ class Tasks:
         change = Change.between(row, canceled, status_entry(canceled, message))
         # Wherever the log ends by then: a turn that streams fast must not outrun a cancel.
         change.after = None
-        head = self._writer.commit(change)
+        head = self._log.commit(change)
         if head is None:
             return None
-        self._announce(canceled)
+        self._log.events.state_changed(canceled)
         return canceled._replace(seq=head)
 
 

@@ -4,17 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
+from ..log.entries import entry_for, event_in
+from ..log.snapshots import read_task
+from ..log.subscription import Subscription
 from ..protocol.fold import fold, withdrawn_artifacts
-from ..protocol.messages import (
-    Message,
-    Task,
-    TaskArtifactUpdateEvent,
-    TaskStatusUpdateEvent,
-)
+from ..protocol.messages import Message, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from ..protocol.states import PAUSED, TaskState
-from ..runtime.eventlog.entries import entry_for, event_in
-from ..runtime.eventlog.snapshots import read_task
-from ..runtime.eventlog.subscription import Subscription
 from ..store.records import Entry
 from .call import Call
 

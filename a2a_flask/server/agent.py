@@ -10,16 +10,14 @@ from flask import Blueprint
 from ..protocol.card import AgentCard, AgentExtension, AgentProvider, AgentSkill
 from ..protocol.operations import BY_LEGACY_NAME, BY_NAME
 from ..protocol.security import Scheme, SecurityScheme
-from ..runtime.handler.calling import Handler, Overlap
-from ..runtime.handler.incoming import Incoming
-from ..runtime.handler.routing import Router
-from ..runtime.handler.turn import Turn
+from ..skills.routing import Handler, Overlap, Router
+from ..turn.incoming import Incoming
+from ..turn.turn import Turn
 from .agent_tasks import AgentTasks
 from .auth import Authenticator
-from .card import describe
+from .card import as_texts, describe, publish, skill_of
 from .definition import Definition
 from .routes import make_blueprint
-from .skills import as_texts, publish, skill_of
 
 HandlerT = TypeVar("HandlerT", bound=Callable[[Turn], object])
 BeforeT = TypeVar("BeforeT", bound=Callable[[Incoming], object])

@@ -8,20 +8,20 @@ from contextlib import closing, contextmanager, suppress
 from flask import current_app, has_app_context, has_request_context, request
 
 from .. import tracing
+from ..log import lineage
+from ..log.notes import Envelope
+from ..log.snapshots import read_task
 from ..protocol.content import Content, as_parts, checked
 from ..protocol.copies import clone
 from ..protocol.errors import TaskNotFoundError, UnavailableError
 from ..protocol.forms import SKILL_ID
 from ..protocol.messages import Message, Role, Task
 from ..protocol.states import AT_REST, TaskState
-from ..runtime import lineage
-from ..runtime.eventlog.notes import Envelope
-from ..runtime.eventlog.snapshots import read_task
-from ..runtime.handler.waits import Duration, milliseconds
 from ..runtime.intake import Submission
 from ..runtime.runtime import Runtime
 from ..store.base import StoreError
 from ..store.records import Scope, TaskRow, phases_of
+from ..turn.waits import Duration, milliseconds
 from .call import check_ids
 from .definition import Definition
 from .sending import check_message

@@ -9,7 +9,7 @@ from typing import Final
 from flask import Request
 from werkzeug.sansio.utils import get_current_url
 
-from ..concurrency import Slots, fall_in_step
+from ..hosting.concurrency import Slots, fall_in_step
 from ..protocol import operations as op
 from ..protocol.errors import (
     ExtensionSupportRequiredError,

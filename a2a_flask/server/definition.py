@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..protocol.card import AgentCard
-from ..runtime.handler.incoming import Incoming
-from ..runtime.handler.routing import Router
+from ..skills.routing import Router
+from ..turn.incoming import Incoming
 from .auth import Authenticator
 
 

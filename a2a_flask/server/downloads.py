@@ -10,13 +10,13 @@ from flask import Request, Response
 from werkzeug.datastructures import ContentRange
 from werkzeug.exceptions import NotFound, RequestedRangeNotSatisfiable
 
-from ..runtime.file_store import StoredFile
-from ..runtime.handler.files import ANY_TASK
 from ..store.records import now
+from ..turn.file_store import StoredFile
+from ..turn.files import ANY_TASK
 from .auth import authenticate
+from .bindings.sse import OPEN_STREAM
 from .call import take_slot
 from .site import Mount
-from .sse import OPEN_STREAM
 
 #: Types that no browser runs. Any other is served as bytes, since even an attachment is run
 #: if a page names it as a script or a style.

@@ -20,9 +20,9 @@ from typing import Any, Final
 
 from flask import Flask, request, request_started
 
-from ..concurrency import under_gevent
-from ..runtime.handler import forks
-from ..runtime.loop import Loop
+from ..background import Loop
+from ..hosting import forks
+from ..hosting.concurrency import under_gevent
 from ..runtime.runtime import Runtime
 from ..store.base import StoreError, UnfitError
 from .site import Site

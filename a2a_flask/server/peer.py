@@ -13,8 +13,8 @@ from typing import Any, Final
 from flask import Flask
 from werkzeug.exceptions import RequestTimeout
 
-from ..concurrency import unpatched
-from ..runtime.stalls import Stalls, Transfer
+from ..hosting.concurrency import unpatched
+from ..hosting.stalls import Stalls, Transfer
 from .site import Site
 
 #: The WSGI key of a function that says whether the caller has hung up.

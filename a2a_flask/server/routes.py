@@ -23,18 +23,19 @@ from werkzeug.routing import BaseConverter, RoutingException
 from ..protocol import legacy
 from ..protocol import operations as op
 from ..protocol.card import CARD_PATH
-from ..runtime.handler.files import FILE_PATH
-from . import app_database, console, downloads, jsonrpc, peer, rest
-from .bodies import limit_body
+from ..turn.files import FILE_PATH
+from . import app_database, console, downloads, peer
+from .bindings import jsonrpc, rest
+from .bindings.bodies import limit_body
+from .bindings.errors import public_error
+from .bindings.sse import OPEN_STREAM
 from .call import asked_version, check_ids
 from .card import served_card
 from .commands import commands
 from .definition import Definition
-from .failures import public_error
 from .gunicorn_worker import follow_worker
 from .monitoring import add_monitoring
 from .site import EXTENSION, Mount, Site, current_site
-from .sse import OPEN_STREAM
 
 _CARD_MAX_AGE: Final = 300
 _WELL_KNOWN: Final = "/.well-known/"

@@ -6,28 +6,23 @@ from contextlib import closing, suppress
 from functools import partial
 
 from .. import tracing
+from ..log.entries import event_in, join_runs
+from ..log.notes import Envelope
+from ..log.snapshots import read_task
+from ..log.subscription import Subscription
 from ..protocol import requests as r
 from ..protocol.card import mode_covers
 from ..protocol.content import media_type_of
 from ..protocol.copies import clone
-from ..protocol.errors import (
-    ContentTypeNotSupportedError,
-    InvalidParamsError,
-    TaskNotFoundError,
-)
+from ..protocol.errors import ContentTypeNotSupportedError, InvalidParamsError, TaskNotFoundError
 from ..protocol.fold import fold, with_history
 from ..protocol.forms import JSON, form_in
 from ..protocol.messages import Message, Role, Task
 from ..protocol.operations import IDEMPOTENCY_HEADER
-from ..runtime.eventlog.entries import event_in
-from ..runtime.eventlog.notes import Envelope
-from ..runtime.eventlog.runs import join_runs
-from ..runtime.eventlog.snapshots import read_task
-from ..runtime.eventlog.subscription import Subscription
-from ..runtime.handler.incoming import Incoming
-from ..runtime.handler.outcomes import Outcome
 from ..runtime.intake import Submission
 from ..store.records import Entry, Scope
+from ..turn.incoming import Incoming
+from ..turn.outcomes import Outcome
 from . import app_database
 from .call import MAX_REFERENCES, Call, check_history_length, check_ids, take_slot
 from .definition import Definition
@@ -110,7 +105,7 @@ def _submit(
 
 
 def _screen(call: Call, scope: Scope, envelope: Envelope, message: Message) -> None:
-    incoming = Incoming(call.runtime.conversations, scope, clone(message), envelope)
+    incoming = Incoming(call.runtime.store, scope, clone(message), envelope)
     for function in call.agent.before_message:
         # A filter that returned its refusal would otherwise let the message through.
         if function(incoming) is not None:
@@ -118,7 +113,7 @@ def _screen(call: Call, scope: Scope, envelope: Envelope, message: Message) -> N
 
 
 def _answer_directly(call: Call, scope: Scope, envelope: Envelope, message: Message) -> object:
-    incoming = Incoming(call.runtime.conversations, scope, clone(message), envelope)
+    incoming = Incoming(call.runtime.store, scope, clone(message), envelope)
     answers = (function(incoming) for function in call.agent.before_task)
     answer = next((answer for answer in answers if answer is not None), None)
     if isinstance(answer, Outcome):

@@ -12,13 +12,12 @@ from typing import Final
 from flask import Flask, Request, current_app, has_request_context, request
 from werkzeug.exceptions import HTTPException
 
-from ..concurrency import under_gevent
-from ..delegation import cancel_delegated
+from ..hosting.concurrency import under_gevent
+from ..hosting.own_loops import expect_loops
 from ..runtime import deployment
-from ..runtime.bridge.under_gevent import expect_loops
-from ..runtime.execution.celery_runner import time_limit
+from ..runtime.celery_runner import time_limit
 from ..runtime.runtime import Runtime
-from ..runtime.settings import PLACES, Settings
+from ..settings import PLACES, Settings
 from ..store.base import StoreError
 from ..store.records import digest
 from .definition import Definition
@@ -51,7 +50,7 @@ class Site:
         _sites.add(self)
         expect_loops()
         if self.settings.runner == "celery":
-            from ..runtime.execution.celery_worker import at_child_exit, register
+            from ..runtime.celery_worker import at_child_exit, register
 
             register(_run_turn_on_celery)
             at_child_exit(self.stop)
@@ -88,7 +87,7 @@ class Site:
                 self._runtime = None
             if self._runtime is None:
                 self.refuse_late_settings()
-                runtime = Runtime(self.app, self.settings, cancel_delegated)
+                runtime = Runtime(self.app, self.settings)
                 self._add_agents(runtime)
                 self._runtime, self._pid = runtime, os.getpid()
                 atexit.register(self.stop)
@@ -191,7 +190,7 @@ def current_site() -> Site:
 
 
 def _run_turn_on_celery(task_id: str) -> None:
-    from ..runtime.execution.celery_worker import refuse_another_store, run_waiting_turn
+    from ..runtime.celery_worker import refuse_another_store, run_waiting_turn
 
     runtime = current_site().runtime
     refuse_another_store(runtime.store, runtime.settings, task_id)

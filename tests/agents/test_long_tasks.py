@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from a2a_flask import Agent, Failed, InputRequired, Role
-from a2a_flask.runtime.eventlog import notes
-from a2a_flask.runtime.eventlog.claim import Claim
-from a2a_flask.runtime.eventlog.folding import SHORT_LOG
+from a2a_flask.log import notes
+from a2a_flask.log.claim import Claim
+from a2a_flask.log.snapshots import SHORT_LOG
 from a2a_flask.store.sql.store import SqlStore
 from a2a_flask.testing import connect
 from tests.skills.agents import MARSHMALLOW, PARCEL

@@ -3,7 +3,7 @@
 import pytest
 
 from a2a_flask import Agent
-from a2a_flask.runtime.eventlog import pace
+from a2a_flask.log import writer
 from a2a_flask.testing import connect
 from tests.support.waiting import eventually
 
@@ -11,9 +11,9 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def crowded(monkeypatch):
     """Two streams make a gap that no test outlasts. One makes none."""
-    monkeypatch.setattr(pace, "_SECONDS_A_STREAM", 300)
-    monkeypatch.setattr(pace, "_SHORTEST_PAUSE_SECONDS", 400)
-    monkeypatch.setattr(pace, "LONGEST_GAP_SECONDS", 600)
+    monkeypatch.setattr(writer, "_SECONDS_A_STREAM", 300)
+    monkeypatch.setattr(writer, "_SHORTEST_PAUSE_SECONDS", 400)
+    monkeypatch.setattr(writer, "LONGEST_GAP_SECONDS", 600)
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from werkzeug.utils import redirect
 
 from a2a_flask import Client, TaskState, read_webhook
 from a2a_flask import protocol as p
-from a2a_flask.runtime.webhooks import delivery, shares
 from a2a_flask.testing import connect, shutdown
+from a2a_flask.webhooks import delivery
 from tests.files.agent import filing_agent
 from tests.support.clocks import shift_clock
 from tests.support.receivers import TOKEN, Receiver
@@ -90,11 +90,11 @@ def test_a_hanging_receiver_delays_neither_tasks_nor_other_receivers(make_app, s
     hanging, sound = Receiver(lambda: release.wait(100) and 204), Receiver()
     hanging_url, sound_url = serve(hanging), serve(sound)
     with connect(make_app(A2A_LEASE_SECONDS=300, **LOOPBACK)) as client:
-        for _ in range(shares._AT_ONCE + 20):
+        for _ in range(delivery._AT_ONCE + 20):
             assert client.send("x", webhook=hook(hanging_url)).state is TaskState.COMPLETED
         client.send("x", webhook=hook(sound_url))
     assert eventually(lambda: sound.reached(TaskState.COMPLETED))
-    assert len(hanging.tries) <= shares._AT_ONCE_FOR_AN_ORIGIN
+    assert len(hanging.tries) <= delivery._AT_ONCE_FOR_AN_ORIGIN
     assert not hanging.accepted
 
 
@@ -262,7 +262,7 @@ def test_https_needs_a_certificate_that_is_trusted(make_app, serve, monkeypatch,
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     trusted = ssl.create_default_context()
-    monkeypatch.setattr("a2a_flask.runtime.webhooks.post._tls", lambda: trusted)
+    monkeypatch.setattr("a2a_flask.webhooks.post._tls", lambda: trusted)
     receiver = Receiver()
     with connect(make_app(**LOOPBACK)) as client:
         client.send("x", webhook=hook(serve(receiver, ssl_context=context)))

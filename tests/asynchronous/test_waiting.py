@@ -12,8 +12,8 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from a2a_flask import Agent, Client, TaskState, delegate
-from a2a_flask.runtime.handler import awaiting
 from a2a_flask.testing import connect
+from a2a_flask.turn import awaiting
 from tests.monitoring.test_traces import spans  # noqa: F401
 from tests.support.scripted import counted
 from tests.support.waiting import eventually

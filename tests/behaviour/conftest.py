@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from a2a_flask import Client
-from a2a_flask.server import grpc_server
+from a2a_flask.server.bindings import grpc as grpc_server
 
 DIALECTS = {
     "jsonrpc": {"binding": "JSONRPC", "versions": ["1.0"]},

@@ -51,7 +51,7 @@ def nosy(name):
 @pytest.fixture
 def parties(any_database, stack, monkeypatch):
     """The owner's client, and those of everyone who is nearly the owner."""
-    monkeypatch.setattr("a2a_flask.runtime.webhooks.delivery.post", lambda *_: 204)
+    monkeypatch.setattr("a2a_flask.webhooks.delivery.post", lambda *_: 204)
     app = Flask("test")
     app.config.update(A2A_DATABASE_URL=any_database, A2A_PUSH_ALLOW=["127.0.0.1"])
     one, other = nosy("One"), nosy("one")

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from a2a_flask.runtime.eventlog.entries import entry_for
-from a2a_flask.runtime.eventlog.snapshots import read_task
+from a2a_flask.log.entries import entry_for
+from a2a_flask.log.snapshots import read_task
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
 from a2a_flask.store.records import Change, Phase

@@ -12,7 +12,7 @@ from flask import Flask, Response, request
 from gevent.event import Event
 from gevent.threadpool import ThreadPool
 
-from a2a_flask.runtime.eventlog.pace import LONGEST_GAP_SECONDS
+from a2a_flask.log.writer import LONGEST_GAP_SECONDS
 
 from .flask_agent import paced
 

@@ -12,9 +12,9 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from a2a_flask.log import notes
+from a2a_flask.log.snapshots import read_task
 from a2a_flask.protocol.messages import new_id
-from a2a_flask.runtime.eventlog import notes
-from a2a_flask.runtime.eventlog.snapshots import read_task
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
 from a2a_flask.store.records import Change, Phase, Timer

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from a2a_flask.log.entries import event_in
 from a2a_flask.protocol.messages import Event
-from a2a_flask.runtime.eventlog.entries import event_in
 from a2a_flask.store.records import Phase, TaskRow
 
 

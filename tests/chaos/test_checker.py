@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from a2a_flask import Client, TaskState
+from a2a_flask.log import notes
 from a2a_flask.protocol.fold import fold
-from a2a_flask.runtime.eventlog import notes
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
 from a2a_flask.store.sql.store import SqlStore

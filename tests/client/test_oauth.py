@@ -143,7 +143,7 @@ def test_the_id_and_the_secret_are_form_encoded(peer, serve):
 
 
 def test_the_command_takes_a_client_an_endpoint_and_a_version(issuer, url, peer):
-    command = [sys.executable, "-m", "a2a_flask.client.cli", "send", peer.url, "hi", "--no-stream"]
+    command = [sys.executable, "-m", "a2a_flask.cli", "send", peer.url, "hi", "--no-stream"]
     command += ["--oauth-url", issuer.url, "--oauth-client", f"me:{SECRET}", "--oauth-scope", "a"]
     command += ["--endpoint", url, "--protocol-version", "0.3"]
     assert subprocess.check_output(command, text=True) == "hi\n"

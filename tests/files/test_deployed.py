@@ -125,7 +125,7 @@ def test_purge_keeps_a_task_whose_files_s3_will_not_delete(gunicorn, moto, bucke
 
 def test_s3_is_sent_blocks_of_one_size_as_cloudflare_r2_demands(moto, bucket):
     program = (
-        "from a2a_flask.runtime.file_store import FileStore\n"
+        "from a2a_flask.turn.file_store import FileStore\n"
         "pieces = (bytes(mib * 2**20) for mib in (7, 8, 1))\n"
         f"FileStore('s3://{bucket}').put('task', pieces, '', '', 0)"
     )

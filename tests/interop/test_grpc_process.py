@@ -19,7 +19,7 @@ from flask import Flask, request
 
 from a2a_flask import Agent, Client, TaskState, TransportError, delegate
 from a2a_flask import protocol as p
-from a2a_flask.server import grpc_server
+from a2a_flask.server.bindings import grpc as grpc_server
 from a2a_flask.testing import connect, shutdown
 from tests.client.wire import closed_port
 from tests.support.peers import grpc_process

@@ -10,7 +10,7 @@ import requests
 
 from a2a_flask import Agent, Client
 from a2a_flask.protocol.requests import TaskPushNotificationConfig
-from a2a_flask.runtime.execution.celery_runner import TASK_NAME
+from a2a_flask.runtime.celery_runner import TASK_NAME
 from a2a_flask.store.records import NEVER
 from tests.processes import wire
 from tests.support.celery_app import CELERY_APP, Broker, CeleryWorker, celery_config

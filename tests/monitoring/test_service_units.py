@@ -11,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 
-from a2a_flask.runtime.settings import Settings
+from a2a_flask.settings import Settings
 from tests.support.celery_app import CELERY_APP, Broker, CeleryWorker, celery_config
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from a2a_flask import Agent, Client, StepFailed, TaskState, delegate
-from a2a_flask.runtime.execution.celery_runner import TASK_NAME
+from a2a_flask.runtime.celery_runner import TASK_NAME
 from a2a_flask.testing import connect
 from tests.processes import wire
 from tests.support.celery_app import Broker, celery_config

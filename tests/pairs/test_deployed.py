@@ -9,12 +9,7 @@ import pytest
 import requests
 
 from a2a_flask import Client, InvalidParamsError, TaskState
-from a2a_flask.protocol import (
-    RateLimitedError,
-    TaskArtifactUpdateEvent,
-    TaskNotFoundError,
-    fold,
-)
+from a2a_flask.protocol import RateLimitedError, TaskArtifactUpdateEvent, TaskNotFoundError, fold
 from a2a_flask.protocol.messages import WAITING
 from tests.behaviour.conftest import DIALECTS
 from tests.pairs import office

@@ -49,7 +49,7 @@ def test_a_task_can_be_waited_for(client):
 
 @pytest.mark.parametrize("flags", [[], ["--no-stream"]], ids=str)
 def test_the_command_prints_the_answer(url, flags):
-    command = [sys.executable, "-m", "a2a_flask.client.cli", "send", url, "Weather?", *flags]
+    command = [sys.executable, "-m", "a2a_flask.cli", "send", url, "Weather?", *flags]
     assert subprocess.check_output(command, text=True, timeout=60).strip() == ANSWER
 
 

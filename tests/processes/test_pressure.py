@@ -5,7 +5,7 @@ import requests
 
 from a2a_flask import TaskState
 from a2a_flask.protocol.errors import UnavailableError
-from a2a_flask.runtime.execution.jobs import Job
+from a2a_flask.runtime.jobs import Job
 from tests.processes import wire
 from tests.support.waiting import eventually
 

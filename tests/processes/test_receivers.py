@@ -6,8 +6,8 @@ import gevent
 import pytest
 
 from a2a_flask import TaskState, task_ended, task_paused, task_submitted, turn_started
-from a2a_flask.runtime import lifecycle
-from a2a_flask.runtime.loop import Loop
+from a2a_flask.background import Loop
+from a2a_flask.log import lifecycle
 from a2a_flask.store.records import Change
 from a2a_flask.testing import connect
 from tests.support.waiting import eventually

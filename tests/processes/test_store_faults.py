@@ -145,7 +145,7 @@ def test_a_full_disk_gives_503_and_no_false_success(start, client_of, stage, tmp
 def test_a_caller_is_not_left_waiting_for_a_turn_that_cannot_be_saved(
     local_app, serve, stage, monkeypatch
 ):
-    monkeypatch.setattr("a2a_flask.runtime.eventlog.writer._STUCK_SECONDS", 0.2)
+    monkeypatch.setattr("a2a_flask.log.writer._STUCK_SECONDS", 0.2)
     app = local_app(A2A_KEEPALIVE_SECONDS=0.1)
     events = wire.events(wire.send(serve(app), "hold", verb="stream"))
     _, first = next(events)
@@ -246,7 +246,7 @@ def test_one_tasks_failed_write_spoils_no_others(local_app, stage, shared_config
 def test_a_task_whose_write_never_succeeds_is_not_stuck(
     local_app, stage, shared_config, monkeypatch, failure
 ):
-    monkeypatch.setattr("a2a_flask.runtime.eventlog.writer._STUCK_SECONDS", 0.2)
+    monkeypatch.setattr("a2a_flask.log.writer._STUCK_SECONDS", 0.2)
     with connect(local_app(A2A_LEASE_SECONDS=1, A2A_TURN_TIMEOUT=2, A2A_MAX_RUNNING=1)) as client:
         task = client.send("halves", wait=False)
         fail_writes_of("second", shared_config["A2A_DATABASE_URL"], failure)

@@ -12,7 +12,7 @@ from a2a_flask import Client, Message, Part
 from a2a_flask import protocol as p
 from a2a_flask.protocol import operations as op
 from a2a_flask.protocol import protobuf
-from a2a_flask.server import grpc_server
+from a2a_flask.server.bindings import grpc as grpc_server
 from tests.support.raw import (
     bad_fields,
     envelope,

@@ -15,7 +15,7 @@ from a2a_flask import protocol as p
 from a2a_flask.protocol import legacy, protobuf
 from a2a_flask.protocol import operations as op
 from a2a_flask.protocol.schemas import camel_case
-from a2a_flask.server import grpc_server
+from a2a_flask.server.bindings import grpc as grpc_server
 from tests.support.raw import envelope, events, reason, send
 from tests.support.receivers import Receiver
 from tests.support.samples import ODD_VALUES, mutated, random_message

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from marshmallow import Schema, ValidationError, fields, pre_load, validate, validates_schema
 
-from a2a_flask.runtime.shapes import MisfitError, shape_of
+from a2a_flask.skills.libraries import MisfitError, shape_of
 
 
 class Cabin(enum.Enum):

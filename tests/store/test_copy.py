@@ -10,16 +10,7 @@ import pytest
 from a2a_flask.protocol.states import TaskState
 from a2a_flask.store.base import PAGE, PAGE_BYTES, StoreError
 from a2a_flask.store.copying import Copy, CopyError
-from a2a_flask.store.records import (
-    MAX_WEBHOOKS,
-    NEVER,
-    Change,
-    Crowd,
-    Phase,
-    Scope,
-    Search,
-    Timer,
-)
+from a2a_flask.store.records import MAX_WEBHOOKS, NEVER, Change, Crowd, Phase, Scope, Search, Timer
 from tests.store.samples import (
     ALICE,
     append,

@@ -6,12 +6,11 @@ from random import Random
 import pytest
 
 from a2a_flask import Message, Part, Role, Task, TaskState
+from a2a_flask.log import snapshots
+from a2a_flask.log.entries import entry_for, event_in, join_runs
+from a2a_flask.log.snapshots import Snapshot
 from a2a_flask.protocol import TaskArtifactUpdateEvent, TaskStatus
 from a2a_flask.protocol.fold import fold, with_history
-from a2a_flask.runtime.eventlog import folding, snapshots
-from a2a_flask.runtime.eventlog.entries import entry_for, event_in
-from a2a_flask.runtime.eventlog.folding import Snapshot
-from a2a_flask.runtime.eventlog.runs import join_runs
 from a2a_flask.store.base import PAGE
 from a2a_flask.store.records import Change, Phase
 from tests.store.samples import append, create, new_row
@@ -44,9 +43,7 @@ def begin(store):
 
 
 def take_snapshot(store, row):
-    snapshot = Snapshot.from_notes(snapshots.stored_snapshot(store, row), row.seq)
-    snapshots.catch_up(store, row, snapshot)
-    changed = snapshot.to_notes()
+    changed = snapshots.read(store, row).to_notes()
     append(store, row, notes=changed)
     return changed
 
@@ -67,26 +64,26 @@ def test_runs_of_chunks_fold_as_their_chunks_do():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_snapshot_and_its_tail_equal_the_folded_log(store, monkeypatch, seed):
-    for module in (folding, snapshots):
+    for module in (snapshots, snapshots):
         monkeypatch.setattr(module, "PAGE_MESSAGES", 3)
     random, row = Random(seed), begin(store)
     for _ in range(12):
         earlier = row
         row = append(store, row, *random_entries(random, random.choice([1, 4, 20])))
-        if row.seq > folding.SHORT_LOG and random.random() < 0.6:
+        if row.seq > snapshots.SHORT_LOG and random.random() < 0.6:
             take_snapshot(store, row)
         # A reader's row may be older than the snapshot.
         for seen in (earlier, row):
-            task, from_the_start = folded(store, seen), Snapshot()
-            snapshots.catch_up(store, seen, from_the_start)
-            assert snapshots.read_with_origins(store, seen) == (task, from_the_start.origins)
+            task, snapshot = folded(store, seen), snapshots.read(store, seen)
+            assert snapshot.recall(store, seen) == task
+            assert snapshot.origins == Snapshot().caught_up(store, seen).origins
             length = random.choice([None, 0, 1, 2, 5, 1000])
             task = with_history(task, length)
             assert snapshots.read_task(store, seen, history=length) == task
-            assert snapshots.read_recap(store, seen).recall(store, seen, length) == task
+            assert snapshot.recall(store, seen, length) == task
             outline = snapshots.read_task(store, seen, artifacts=False, history=length)
             assert outline == replace(task, artifacts=[])
-    assert snapshots.read_recap(store, row).pages > 1
+    assert snapshots.read(store, row).pages > 1
 
 
 def test_what_has_not_changed_is_not_written_again(store):
@@ -104,13 +101,13 @@ def test_compaction_drops_the_snapshot_and_a_reader_that_had_its_head_loses_noth
     entries = [*random_entries(Random(1), 200), entry_for(status(state), 0)]
     row = append(store, begin(store), *entries, phase=Phase.ENDED, state=state)
     take_snapshot(store, row)
-    task, recap = folded(store, row), snapshots.read_recap(store, row)
-    overtaken = Snapshot.from_notes(snapshots.stored_snapshot(store, row), row.seq)
+    task, early = folded(store, row), snapshots.read(store, row)
+    overtaken = snapshots.read(store, row)
     store.commit([snapshots.compaction(store, row)])
     assert store.notes(row.id) == store.notes(row.id, bulky=False)
-    assert recap.pages
-    assert recap.recall(store, row) == task
-    assert (snapshots.catch_up(store, store.task(row.id), overtaken), overtaken.pages) == (task, 0)
+    assert early.pages
+    assert early.recall(store, row) == task
+    assert (overtaken.caught_up(store, store.task(row.id)).task, overtaken.pages) == (task, 0)
 
 
 def test_notes_are_read_by_name_or_without_the_bulky_ones(store):

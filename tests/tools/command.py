@@ -11,7 +11,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from a2a_flask.client.cli.commands import program
+from a2a_flask.cli.commands import program
 
 COMMAND = str(Path(sys.executable).with_name("a2a-flask"))
 

@@ -6,7 +6,7 @@ import pytest
 from marshmallow import fields
 
 from a2a_flask import Agent, Client, Registry
-from a2a_flask.client.cli.fields import field_lines
+from a2a_flask.cli.forms import field_lines
 from tests.skills.agents import PARCEL, media_type, post_office, schema
 from tests.skills.test_shapes import Trip, TripSchema
 from tests.tools.command import Running, new_task, run

@@ -33,7 +33,7 @@ def state_of_only_task(url, context_id):
 
 def test_the_command_loads_nothing_of_the_server(url):
     script = (
-        "import atexit, sys; from a2a_flask.client.cli import main;"
+        "import atexit, sys; from a2a_flask.cli import main;"
         "atexit.register(lambda: print(*sys.modules)); main()"
     )
     output = subprocess.check_output([sys.executable, "-c", script, "send", url, "hi"], text=True)

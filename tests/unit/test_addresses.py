@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from a2a_flask.runtime.addresses import AddressPolicy, RefusedAddressError
+from a2a_flask.webhooks.addresses import AddressPolicy, RefusedAddressError
 
 PUBLIC = AddressPolicy(["public"])
 

@@ -7,7 +7,7 @@ import pytest
 
 import a2a_flask
 from a2a_flask import TaskState
-from a2a_flask.runtime import lifecycle
+from a2a_flask.log import lifecycle
 from a2a_flask.store.records import Phase, Scope
 
 MOVES = {name: move for name, move in vars(lifecycle).items() if isinstance(move, lifecycle.Move)}

@@ -8,7 +8,7 @@ import pytest
 from flask import Flask
 
 from a2a_flask import extras
-from a2a_flask.runtime.settings import Settings
+from a2a_flask.settings import Settings
 from tests.support.scripted import scripted_agent
 
 

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a2a_flask.runtime import lifecycle
-from a2a_flask.runtime.eventlog.entries import TextChunks, chunk_entry
+from a2a_flask.log import lifecycle
+from a2a_flask.log.entries import TextChunks, chunk_entry
 from a2a_flask.store.records import Scope
 
 TEXTS = st.text() | st.text('"\\%b{}\n\u2028')

@@ -22,7 +22,7 @@ from pydantic import BaseModel, Field
 
 from a2a_flask import Artifact, Message, Part, Task, TaskState
 from a2a_flask.protocol.messages import JSON_NULL, TaskStatus
-from a2a_flask.runtime.handler.values import MAX_RESULT_BYTES, dump, load, return_type
+from a2a_flask.turn.journal.values import MAX_RESULT_BYTES, dump, load, return_type
 
 if TYPE_CHECKING:
     from nowhere import Unknown

@@ -1,8 +1,8 @@
 import pytest
 
 from a2a_flask import Agent
+from a2a_flask.log.entries import event_in
 from a2a_flask.protocol.messages import WAITING, TaskArtifactUpdateEvent
-from a2a_flask.runtime.eventlog.entries import event_in
 from a2a_flask.server.site import EXTENSION
 from a2a_flask.testing import connect, pass_time
 from tests.support.waiting import eventually

@@ -11,8 +11,8 @@ from marshmallow import Schema
 
 from a2a_flask import Artifact, InputRequired, Part, StepFailed, TaskState
 from a2a_flask.protocol.fold import fold
-from a2a_flask.runtime.handler import steps
-from a2a_flask.runtime.handler.replay import Replay, chunk_of
+from a2a_flask.turn import steps
+from a2a_flask.turn.output import Replay, chunk_of
 
 
 def texts(task):

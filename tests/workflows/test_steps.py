@@ -9,7 +9,8 @@ from datetime import datetime
 import pytest
 
 from a2a_flask import A2AError, StepFailed, TaskState
-from a2a_flask.runtime.handler import journal, steps, values
+from a2a_flask.turn import steps
+from a2a_flask.turn.journal import journal, values
 
 
 @pytest.fixture(autouse=True)
@@ -94,9 +95,7 @@ def test_a_step_is_retried_as_told_and_its_failure_is_saved(rig, outcomes, resul
 def test_retries_back_off_up_to_a_limit(rig, monkeypatch):
     pauses = []
     monkeypatch.setattr(steps, "_FIRST_BACKOFF", 0.2)
-    monkeypatch.setattr(
-        "a2a_flask.runtime.eventlog.claim.Claim.sleep", lambda _, s: pauses.append(s)
-    )
+    monkeypatch.setattr("a2a_flask.log.claim.Claim.sleep", lambda _, s: pauses.append(s))
     rig(lambda turn: turn.step("x", lambda: 1 / 0, retries=10)).start()
     assert pauses == [0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30]
 

@@ -7,20 +7,27 @@ from typing import Any
 
 import click
 
+from ...log import notes
+from ...log.lineage import retried_as
+from ...log.notices import REFERENCE
+from ...log.snapshots import read_task
+from ...log.timeline import Moment, timeline
 from ...protocol.errors import TaskNotFoundError
 from ...protocol.messages import WAITING, TaskStatus
 from ...protocol.states import TaskState
-from ...runtime.eventlog import notes
-from ...runtime.eventlog.snapshots import read_task
-from ...runtime.eventlog.timeline import Moment, timeline
-from ...runtime.lineage import retried_as
-from ...runtime.notices import REFERENCE
 from ...runtime.runtime import Runtime
 from ...store.records import ENDED_PHASES, NEVER, Phase, TaskRow, Webhook
 from ..site import current_site
-from .group import commands
-from .output import json_option, print_json, print_table, summary, timestamp
-from .selection import find_task, task_rows
+from .group import (
+    commands,
+    find_task,
+    json_option,
+    print_json,
+    print_table,
+    summary,
+    task_rows,
+    timestamp,
+)
 
 _AWAITED = {
     Phase.WAITING: "a worker",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Final, Generic, TypeVar
 
-from ...concurrency import brief_lock, in_background
+from ...hosting.concurrency import brief_lock, in_background
 from ...runtime.runtime import Runtime
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from ...log import notes
 from ...protocol.states import ENDED
-from ...runtime.eventlog import notes
 from ...runtime.metrics import BOUNDS, MICROSECONDS, SUM, Metric, Series, Totals, read_totals
 from ...runtime.runtime import Runtime
 from ...store import records

@@ -5,18 +5,7 @@ from typing import Any
 
 from ...protocol.states import PAUSED, TaskState
 from ..leases import LeaseRow
-from ..records import (
-    Change,
-    Crowd,
-    Phase,
-    Position,
-    Scope,
-    Search,
-    TaskRow,
-    Webhook,
-    digest,
-    now,
-)
+from ..records import Change, Crowd, Phase, Position, Scope, Search, TaskRow, Webhook, digest, now
 from .scripts import TASK_KEYS
 from .server import ScriptCall
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Final
 
 import peewee
 
-from ...concurrency import brief_lock, under_gevent
+from ...hosting.concurrency import brief_lock, under_gevent
 from ..address import Address
 from ..base import CONNECT_SECONDS, StoreError, require_version
 from .dialects import Dialect

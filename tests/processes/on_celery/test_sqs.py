@@ -5,7 +5,7 @@ import socket
 import pytest
 from celery import Celery
 
-from a2a_flask.runtime.execution.celery_broker import Broker
+from a2a_flask.runtime.celery_broker import Broker
 
 
 @pytest.mark.timeout(30)

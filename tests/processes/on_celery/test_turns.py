@@ -9,7 +9,7 @@ import pytest
 from a2a_flask import TaskState
 from a2a_flask.protocol.errors import InternalError, UnavailableError
 from a2a_flask.protocol.requests import TaskPushNotificationConfig
-from a2a_flask.runtime.execution.celery_runner import TASK_NAME
+from a2a_flask.runtime.celery_runner import TASK_NAME
 from a2a_flask.testing import connect
 from tests.processes import wire
 from tests.support.celery_app import CELERY_APP, Broker, celery_config

@@ -1,0 +1,154 @@
+"""Following a handler's work into the threads, greenlets and asyncio tasks that it starts.
+
+Python tells none of them who started it, and a pool's threads work for anyone. So each way to
+start one is wrapped, from the first turn on, to hand it a ``Branch``. Outside a turn the wrappers
+change nothing.
+"""
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+from greenlet import getcurrent
+
+from .concurrency import under_gevent
+
+T = TypeVar("T")
+
+_current: ContextVar["Branch | None"] = ContextVar("a2a_branch", default=None)
+current_branch = _current.get
+
+
+class Branch:
+    """One line of work: a handler's or a step's own, or one that was started from that."""
+
+    def __init__(self, owner: Any, path: str = "", parent: "Branch | None" = None) -> None:
+        #: The frame of the handler or the step.
+        self.owner = owner
+        self.parent = parent
+        #: How it came from the owner's own line. It is the same in every run.
+        self.path = path
+        #: Whether it is in a bare thread or greenlet, which may be serving other turns too.
+        self.may_be_shared = False
+        self.forked = self.idle_since = time.monotonic()
+        self._runner = id(getcurrent())
+        self._forks: Counter[str] = Counter()
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether the caller may be running beside its owner's own line."""
+        return bool(self.path) or self._runner != id(getcurrent())
+
+    def fork(self, work: object, may_be_shared: bool) -> "Branch":
+        # Counted by name, so that a library's own threads do not shift the handler's.
+        name = getattr(getattr(work, "func", work), "__name__", "")
+        self._forks[name] += 1
+        branch = Branch(self.owner, f"{self.path}/{name}{self._forks[name]}", self)
+        branch.may_be_shared = may_be_shared or self.may_be_shared
+        return branch
+
+
+@contextmanager
+def following(branch: Branch | None) -> Iterator[None]:
+    """Make the present thread, greenlet or task the one that does a branch's work."""
+    token = _current.set(branch)
+    if branch:
+        before, branch._runner = branch._runner, id(getcurrent())
+        branch.idle_since = time.monotonic()
+    try:
+        yield
+    finally:
+        if branch:
+            branch._runner = before
+        _current.reset(token)
+
+
+def on_branch(branch: Branch | None, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    with following(branch):
+        return work(*args, **kwargs)
+
+
+def follow_branches() -> None:
+    """Wrap each way to start work that this process has imported so far."""
+    _follow_threads()
+    if under_gevent():
+        _follow_greenlets()
+    # The last name that the import defines: another thread may be in the middle of it.
+    if hasattr(sys.modules.get("asyncio"), "SelectorEventLoop"):
+        _follow_tasks()
+
+
+def fork_for(work: object, may_be_shared: bool = False) -> Branch | None:
+    """Return a new branch for work that the caller is starting, if the caller is on one."""
+    branch = _current.get()
+    return branch.fork(work, may_be_shared) if branch else None
+
+
+@cache
+def _follow_threads() -> None:
+    start: Any = threading.Thread.start
+    submit: Any = ThreadPoolExecutor.submit
+
+    @wraps(start)
+    def start_on_branch(thread: Any) -> None:
+        if branch := fork_for(getattr(thread, "_target", None) or type(thread), may_be_shared=True):
+            run = thread.run
+
+            def run_on_branch() -> None:
+                del thread.run
+                on_branch(branch, run)
+
+            thread.run = run_on_branch
+        start(thread)
+
+    @wraps(submit)
+    def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if branch := fork_for(work):
+            # The thread that this may start belongs to the pool, and so to no branch.
+            return on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
+        return submit(pool, work, *args, **kwargs)
+
+    threading.Thread.start = start_on_branch  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_on_branch  # type: ignore[method-assign]
+
+
+@cache
+def _follow_greenlets() -> None:
+    def on_spawn(greenlet: Any) -> None:
+        if branch := fork_for(getattr(greenlet, "_run", None), may_be_shared=True):
+            given = greenlet.gr_context
+            greenlet.gr_context = Context() if given is None else given.copy()
+            greenlet.gr_context.run(_current.set, branch)
+
+    sys.modules["gevent"].Greenlet.add_spawn_callback(on_spawn)
+
+
+@cache
+def _follow_tasks() -> None:
+    asyncio: Any = sys.modules["asyncio"]
+    create_task, as_completed = asyncio.BaseEventLoop.create_task, asyncio.as_completed
+
+    @wraps(create_task)
+    def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
+        token = _current.set(fork_for(coro))
+        try:
+            return create_task(loop, coro, **options)
+        finally:
+            _current.reset(token)
+
+    @wraps(as_completed)
+    def as_completed_in_order(fs: Any, **options: Any) -> Any:
+        # asyncio makes the tasks in the order of a set, which differs from run to run.
+        if _current.get() and asyncio._get_running_loop() and isinstance(fs, Iterable):
+            fs = list(map(asyncio.ensure_future, dict.fromkeys(fs)))
+        return as_completed(fs, **options)
+
+    asyncio.BaseEventLoop.create_task = create_task_on_branch
+    asyncio.as_completed = as_completed_in_order

@@ -1,0 +1,1 @@
+"""A task's log of events: writing it, reading it and following it."""

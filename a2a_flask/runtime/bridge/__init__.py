@@ -1,1 +1,0 @@
-"""Between blocking code and asyncio. Importing ``calls`` does not import asyncio."""

@@ -1,1 +1,0 @@
-"""Who runs what, and when: runners, claims, leases, recovery and deadlines."""

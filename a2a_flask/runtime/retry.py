@@ -1,0 +1,97 @@
+"""A new task that takes up a failed one's work, with all that the failed one had finished."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+
+from msgspec import structs
+
+from ..log import lifecycle, notes
+from ..log.entries import as_datetime, chunk_entry, entry_for
+from ..log.lineage import receipt_key
+from ..log.notes import Record, Workflow
+from ..log.snapshots import LoadedTask, Snapshot
+from ..protocol import jsontext
+from ..protocol.messages import Role, Task, TaskStatus, new_id
+from ..store.base import Store
+from ..store.records import NEVER, Change, Receipt, TaskRow, now
+from ..turn.journal import format_2
+from .jobs import Job
+
+
+def successor(store: Store, failed: TaskRow) -> Job:
+    """Return the job that stores the new task. It starts as a retry after a crash would."""
+    old = LoadedTask.read(store, failed)
+    format_2.upgrade(old, failed.turn)
+    row = lifecycle.new_row(new_id(), failed.scope, failed.context_id, now(), turn=failed.turn)
+    said = old.snapshot.recall(store, failed).history
+    last_asked = max(i for i, each in enumerate(said) if each.role is Role.USER)
+    history = [replace(each, task_id=row.id) for each in said[: last_asked + 1]]
+    status = TaskStatus(state=row.state, timestamp=as_datetime(row.updated))
+    task = Task(id=row.id, context_id=row.context_id, status=status, history=history)
+    entries = [entry_for(task, row.seq)]
+    first_task = old.workflow.first_task or failed.id
+    workflow = structs.replace(old.workflow, first_task=first_task, awaits="", until=NEVER)
+    kept, carried = _journal_for_a_retry(old.notes, workflow), set[str]()
+
+    def carry(artifact_ids: Iterable[str]) -> None:
+        nonlocal row
+        new = set(artifact_ids) - carried
+        carried.update(new)
+        for artifact in old.snapshot.task.artifacts:
+            if artifact.artifact_id in new:
+                row = lifecycle.INHERIT.apply(row, entries=1)
+                is_whole = not old.snapshot.origins[artifact.artifact_id].unfinished
+                entries.append(chunk_entry(row, artifact, append=False, last=is_whole))
+
+    for name in (notes.SAVED, notes.CHECKPOINT):
+        if note := old.notes.get(name):
+            start = json.loads(note)
+            earlier = {
+                each for each, origin in old.snapshot.origins.items() if origin.seq <= start["seq"]
+            }
+            carry(earlier - set(start["unfinished"]))
+            kept[name] = jsontext.encode({**start, "seq": row.seq, "unfinished": []})
+    if workflow.began:
+        # All of them, so that they keep their order. Replay withdraws those not made again.
+        carry(old.snapshot.origins)
+    kept |= {notes.WORKFLOW: notes.write(workflow), notes.RETRY_OF: failed.id.encode()}
+    receipt = Receipt(receipt_key(failed), "", row.id, row.seq)
+    change = Change(row, None, 0, entries, kept, receipt)
+    return Job(change, LoadedTask(Snapshot(task), envelope=old.envelope), is_complete=False)
+
+
+def _journal_for_a_retry(stored: dict[str, bytes], workflow: Workflow) -> dict[str, bytes]:
+    """Return the notes to carry over, with each setback undone that no call has followed from.
+
+    One that the handler acted on stands: what it did then, such as a refund, cannot be taken back.
+    """
+    stored = format_2.standing_notes(stored, notes.records(stored))
+    records = notes.records(stored)
+    acted_on = {key for record in records.values() for key in record.after}
+    for key, record in list(records.items()):
+        if not record.setback or key in acted_on:
+            continue
+        if "redo" in record.detail:
+            records[record.detail["redo"]].void = record.void = True
+        elif key.startswith(notes.WAIT):
+            record.void = True
+        else:
+            records[key] = _reopened(record)
+    for record in records.values():
+        if record.void and "event" in record.detail:
+            name, number = record.detail["event"]
+            workflow.events[name] = max(workflow.events.get(name, 0), number + 1)
+    kinds = (notes.ASK, notes.EVENT, notes.TIMER, notes.FORM, notes.WAKE_KEY, format_2.RELAY)
+    kept = dict(notes.of_kind(stored, *kinds))
+    if notes.ENVELOPE in stored:
+        kept[notes.ENVELOPE] = stored[notes.ENVELOPE]
+    return kept | {key: notes.write(record) for key, record in records.items()}
+
+
+def _reopened(step: Record) -> Record:
+    """It keeps its slot, and so its ``step_key``."""
+    if step.value:  # it was done, though too late for its timeout
+        return structs.replace(step, cut=0, setback=False)
+    kept = ("name", "inputs", "within", "branch", "lag", "after", "detail")
+    return Record(**{name: getattr(step, name) for name in kept})

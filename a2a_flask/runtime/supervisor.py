@@ -1,0 +1,236 @@
+"""The turns that this process is running: claiming them, running them and giving them up."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+from .. import tracing
+from ..hosting.concurrency import brief_lock, spawn
+from ..log import notices
+from ..log.claim import Claim, TurnCanceled
+from ..log.entries import agent_message
+from ..log.log import Log
+from ..log.writer import Write
+from ..protocol.states import AT_REST, TaskState
+from ..settings import Settings
+from ..skills.routing import Router
+from ..store.base import StoreError
+from ..store.records import Phase
+from ..turn.attempt import Attempt, Past, Surroundings
+from ..turn.calling import cause_of, failure, run_handler
+from ..turn.delegation import cancel_delegated
+from ..turn.journal.journal import Journal
+from ..turn.relay import open_questions
+from .jobs import Job
+from .lease import Lease
+
+logger = logging.getLogger("a2a_flask")
+
+_RELEASE_SECONDS: Final = 2
+
+
+class NoRoomError(Exception):
+    """The process is running as many turns as it may, or is on its way out."""
+
+
+class Supervisor:
+    """Sees each turn of this process through, from its claim to its last write."""
+
+    def __init__(
+        self,
+        log: Log,
+        settings: Settings,
+        routers: Mapping[str, Router],
+        lease: Lease,
+        surroundings: Surroundings,
+    ) -> None:
+        self.routers = routers
+        #: By fence, from before the claim is committed until after the turn's last write is.
+        self.claims: dict[str, Claim] = {}
+        #: The fences of claims that may have been committed, though no turn followed.
+        self.never_ran: deque[str] = deque(maxlen=10_000)
+        self._settings = settings
+        self._log = log
+        self._store = log.store
+        self._lease = lease
+        self._surroundings = surroundings
+        self._drain = log.drain
+        self._lock = brief_lock()
+        self._closed = False
+        self._attempts: set[Attempt] = set()
+        #: The stopped turns whose handlers are still running, and since when.
+        self._told_to_stop: dict[Claim, float] = {}
+
+    @property
+    def room(self) -> int:
+        """How many more turns may run here."""
+        return 0 if self._closed else self._settings.max_running - len(self.claims)
+
+    def claim(self, job: Job) -> Attempt | None:
+        """Commit the job together with the turn's start. None if another process was first."""
+        self._lease.ensure()
+        change, start = job.start(self._lease.worker)
+        row, drain = change.row, self._drain
+        handler = self.routers[row.scope.agent].of_task(job.loaded.envelope.skill)
+        with self._lock:
+            # Without a caller's open request, a draining process may be gone at any moment.
+            if self.room <= 0 or (drain.begun and row.id not in drain.awaited_tasks()):
+                raise NoRoomError
+            claim = self._log.claim(row, handler.retries)
+            self.claims[row.fence] = claim
+            # Under the lock, so that a release at shutdown is queued behind it.
+            write = self._log.writer.enqueue(change)
+        head = None
+        try:
+            head = write.result()
+        except StoreError:
+            self.never_ran.append(row.fence)
+            raise
+        finally:
+            if head is None:
+                self._forget(claim)
+        if head is None:
+            return None
+        drain.running[row.id] = claim
+        return Attempt(claim, handler, Past(job.loaded, job.replay, start), self._surroundings)
+
+    def run(self, attempt: Attempt) -> None:
+        """Run a claimed turn to its end. Raises nothing."""
+        claim, row = attempt.claim, attempt.claim.row
+        attributes: dict[str, str | int] = {
+            "a2a.agent": row.scope.agent,
+            "a2a.task.id": row.id,
+            "gen_ai.conversation.id": row.context_id,
+            "a2a.attempt": row.attempt,
+        }
+        self._attempts.add(attempt)
+        try:
+            with tracing.span("a2a.turn", "CONSUMER", attempt.envelope.trace, attributes):
+                self._log.events.state_changed(row)
+                try:
+                    claim.begin()
+                    with attempt.app.app_context():
+                        outcome = run_handler(attempt)
+                    write = attempt.finish(outcome)
+                except BaseException as error:
+                    if isinstance(error, TurnCanceled) and claim.stopped.is_set():
+                        return
+                    tracing.mark_failed(error)
+                    failed = failure(error, row.id, attempt.envelope.secrets)
+                    write = attempt.finish(failed, cause_of(error))
+                tracing.annotate({"a2a.task.state": claim.row.state.name})
+                self._see_through(claim, write)
+        except TurnCanceled:
+            return
+        finally:
+            self._attempts.discard(attempt)
+            # One that timed out or was released is forgotten by whoever ended it.
+            if claim.row.phase is Phase.RUNNING:
+                self._forget(claim)
+            self._abandon_questions(attempt.journal, row.id)
+
+    def _abandon_questions(self, journal: Journal, task_id: str) -> None:
+        """Cancel the other agents' tasks that will get no answer. A failed task may be retried."""
+        if questions := open_questions(journal.notes, journal.records):
+            with suppress(StoreError):
+                row = self._store.task(task_id)
+                if row and row.state.ended and row.state is not TaskState.FAILED:
+                    cancel_delegated(task_id, questions)
+
+    def after_turn(self, task_id: str, callback: Callable[[], None]) -> None:
+        """Call back once no turn of the task is running here, which may be at once."""
+        claim = next((c for c in list(self.claims.values()) if c.row.id == task_id), None)
+        claim.on_stop(callback) if claim else callback()
+
+    def take_snapshots(self) -> None:
+        """Keep the tasks of long turns quick to read."""
+        for attempt in list(self._attempts):
+            with suppress(TurnCanceled):
+                attempt.snapshotter.keep_up()
+
+    def expire(self) -> None:
+        """Fail the turns that are out of time. A handler that hangs on keeps no slot."""
+        timeout, grace = self._settings.turn_timeout, self._settings.lease_seconds / 6
+        claims, now = list(self.claims.values()), time.monotonic()
+        self._told_to_stop = {
+            claim: self._told_to_stop.get(claim, now)
+            for claim in claims
+            if claim.begun and claim.stopped.is_set() and claim.row.phase is Phase.RUNNING
+        }
+        for claim in claims:
+            row = claim.row
+            if claim in self._told_to_stop and now - self._told_to_stop[claim] > grace:
+                logger.warning(
+                    "Task %s: its handler has not returned %g seconds after it was told to stop",
+                    row.id,
+                    grace,
+                    extra={"task_id": row.id},
+                )
+                self._forget(claim)
+            elif now - claim.started > timeout:
+                # The failure would wait behind a write that may never succeed.
+                self._log.writer.abandon_if_stuck(row.id)
+                reason = notices.out_of_time(timeout)
+                try:
+                    message = agent_message(reason, row.context_id, row.id)
+                    write = claim.finish(TaskState.FAILED, message, {})
+                except TurnCanceled:
+                    if claim.row.phase is Phase.RUNNING:
+                        self._forget(claim)
+                    continue
+                logger.warning("Task %s: %s", row.id, reason, extra={"task_id": row.id})
+                spawn(partial(self._see_through, claim, write), "timeout")
+
+    def release(self, claims: Iterable[Claim]) -> None:
+        """Give up turns now, rather than leave them for the lease to run out."""
+        deadline, writes = time.monotonic() + _RELEASE_SECONDS, {}
+        for claim in claims:
+            row = claim.row
+            with suppress(TurnCanceled):
+                writes[claim] = claim.release()
+                logger.warning(
+                    "Task %s: its turn is cut short by shutdown", row.id, extra={"task_id": row.id}
+                )
+        # Not in the background: this also runs at exit, when no thread can be started.
+        for claim, write in writes.items():
+            if write.done.wait(max(deadline - time.monotonic(), 0)):
+                self._see_through(claim, write)
+
+    def close(self) -> None:
+        """Release every turn, and claim no more."""
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        with self._lock:
+            self._closed = True
+            claims = list(self.claims.values())
+        self.release(claims)
+        while self._last_writes_pending() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _last_writes_pending(self) -> bool:
+        return any(claim.row.phase is not Phase.RUNNING for claim in list(self.claims.values()))
+
+    def _see_through(self, claim: Claim, last_write: Write) -> None:
+        try:
+            self._announce_once_committed(last_write)
+        finally:
+            self._forget(claim)
+
+    def _announce_once_committed(self, write: Write) -> None:
+        write.done.wait()
+        if write.head is not None and write.change.row.state in AT_REST:
+            self._log.events.state_changed(write.change.row)
+
+    def _forget(self, claim: Claim) -> None:
+        with self._lock:
+            if self.claims.pop(claim.fence, None) is None:
+                return
+            if self._drain.running.get(claim.row.id) is claim:
+                del self._drain.running[claim.row.id]
+        claim.close()
+        if claim.failure:
+            spawn(partial(self._announce_once_committed, claim.failure), "signal")
+        self._log.events.turn_ended(claim)

@@ -1,0 +1,1 @@
+"""Skills and forms: what an author's schemas take, give and publish."""

@@ -1,0 +1,201 @@
+"""Calling the user's function, and reading what it returns."""
+
+import inspect
+import io
+import logging
+import secrets
+import traceback
+from collections.abc import AsyncIterable, Generator, Iterator
+from typing import Any, Final
+
+from ..hosting import forks
+from ..hosting.branches import follow_branches
+from ..hosting.own_loops import LeftLoopSweep, advice_on
+from ..log import notices
+from ..log.claim import Claim, TurnCanceled
+from ..log.notes import Secrets
+from ..protocol.errors import A2AError
+from ..protocol.messages import Artifact, Part
+from ..skills.skill import Skill
+from .artifacts import ArtifactWriter
+from .attempt import Attempt
+from .awaiting import drain, resolve
+from .journal.frames import MisuseError
+from .journal.journal import Wait
+from .outcomes import AuthRequired, Completed, Failed, Outcome
+from .steps import StepFailed, is_public
+from .turn import Turn
+
+logger = logging.getLogger("a2a_flask")
+
+_WHOLE: Final = frozenset({str, bytes, dict, list, type(None)})
+
+
+def run_handler(attempt: Attempt) -> Outcome | Wait:
+    """Write the function's content to the task, and return how the turn ends."""
+    journal = attempt.journal
+    follow_branches()
+    try:
+        with forks.Guard(), journal.top.entered(), LeftLoopSweep():
+            outcome = _call(attempt)
+    except BaseException as error:
+        # The steps beside it are saved first, or they would be done twice.
+        journal.close()
+        if journal.ending is None or isinstance(error, TurnCanceled):
+            raise
+    finally:
+        # A thread that outlives the run must not keep it in memory.
+        journal.top.turn, journal.top.open_artifacts = None, {}
+    if isinstance(journal.ending, MisuseError):
+        raise journal.ending
+    return journal.ending or outcome
+
+
+def _call(attempt: Attempt) -> Outcome | Wait:
+    turn, skill, journal = Turn(attempt), attempt.skill, attempt.journal
+    journal.top.turn = turn
+    arguments = (
+        skill.arguments(attempt.whole_task.history[0], attempt.envelope.input) if skill else ()
+    )
+    content = _Results(turn, skill) if skill and skill.output else _Content(turn)
+    result = attempt.handler.function(turn, *arguments)
+    if type(result) not in _WHOLE:
+        result = _to_its_end(result, content, attempt.claim)
+    journal.close()
+    journal.top.check()
+    if isinstance(result, AuthRequired) and journal.is_open:
+        return attempt.waits.for_authorization(result)
+    journal.top.close_artifacts()
+    if not isinstance(result, Outcome):
+        is_sent = isinstance(result, str) and result in attempt.streamed
+        content.conclude(None if is_sent else result)
+    attempt.output.settle()
+    return result if isinstance(result, Outcome) else Completed()
+
+
+class _Content:
+    """Sends what a handler yields and returns."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+
+    def send(self, item: Any, writer: ArtifactWriter) -> None:
+        self.turn.artifact(item) if isinstance(item, Artifact) else writer.write(item)
+
+    def conclude(self, returned: Any) -> None:
+        if returned is not None:
+            self.turn.artifact(returned)
+
+
+class _Results(_Content):
+    """The same for a skill with an output schema, which must give at least one result that fits."""
+
+    def __init__(self, turn: Turn, skill: Skill) -> None:
+        super().__init__(turn)
+        self._skill = skill
+        self._has_result = False
+
+    def send(self, item: Any, writer: ArtifactWriter) -> None:
+        if item is None or isinstance(item, str | bytes | Part | Artifact):
+            super().send(item, writer)
+        else:
+            self.conclude(item)
+
+    def conclude(self, returned: Any) -> None:
+        if returned is not None or not self._has_result:
+            self.turn.artifact(self._skill.result(returned, self.turn.accepted_output_modes))
+            self._has_result = True
+
+
+def _to_its_end(result: Any, content: _Content, claim: Claim) -> object:
+    """Await, stream or read a result that is still to come, and return what is left to send."""
+    if _is_async(result):
+        result = resolve(_awaited(result, content), claim, named_after=result)
+    if isinstance(result, io.IOBase) and not isinstance(result, io.TextIOBase):
+        # As an iterator, a binary file would be cut at each newline byte.
+        with result:
+            return result.read()
+    return _stream(result, content) if isinstance(result, Iterator) else result
+
+
+def _is_async(result: object) -> bool:
+    if isinstance(result, str | Iterator):
+        return False
+    return inspect.isawaitable(result) or isinstance(result, AsyncIterable)
+
+
+async def _awaited(result: Any, content: _Content) -> object:
+    """Return what an async handler comes to. Each item that it yields is sent as a chunk."""
+    while inspect.isawaitable(result):
+        result = await result
+    if not _is_async(result):
+        return result
+    writer, outcome = content.turn.open_artifact(), None
+
+    def send(item: Any) -> None:
+        nonlocal outcome
+        if outcome is not None:
+            raise TypeError(f"Yield {type(outcome).__name__}(...) last: it ends the turn.")
+        if isinstance(item, Outcome):
+            outcome = item
+        else:
+            content.send(item, writer)
+
+    await drain(result, send)
+    return outcome
+
+
+def _stream(items: Iterator[Any], content: _Content) -> object:
+    """Send each item as a chunk, and return the generator's return value."""
+    writer = content.turn.open_artifact()
+    try:
+        while True:
+            try:
+                item = next(items)
+            except StopIteration as stop:
+                return stop.value
+            if isinstance(item, Outcome):
+                raise TypeError(f"Return {type(item).__name__}(...); do not yield it.")
+            try:
+                content.send(item, writer)
+            except TurnCanceled as canceled:
+                if isinstance(items, Generator):
+                    _interrupt(items, canceled)
+                raise
+    finally:
+        if close := getattr(items, "close", None):
+            close()
+
+
+def _interrupt(generator: Generator[Any, Any, Any], canceled: TurnCanceled) -> None:
+    try:
+        generator.throw(canceled)
+    except StopIteration:
+        return
+
+
+def cause_of(error: BaseException) -> dict[str, str]:
+    """Return what is stored of a handler's error. Its text is not, as it may hold secrets."""
+    if isinstance(error, StepFailed):
+        return {"exception": error.error_type, "step": error.name}
+    return {"exception": type(error).__name__}
+
+
+def failure(error: BaseException, task_id: str, hidden: Secrets) -> Failed:
+    """The caller learns an ``A2AError``'s message. Of any other error, only a reference."""
+    if isinstance(error, A2AError | StepFailed) and is_public(error):
+        return Failed(hidden.masked(error.message).encode(errors="replace").decode())
+    reference, advice = secrets.token_hex(6), advice_on(error)
+    # An HTTP library's error may quote a header or a URL.
+    trace = "".join(traceback.format_exception(error)) if hidden else ""
+    quotes_a_secret = (masked := hidden.masked(trace)) != trace
+    logger.error(
+        "Task %s: the handler raised (reference %s)%s%s",
+        task_id,
+        reference,
+        f". {advice}" if advice else "",
+        f"\n{masked}" if quotes_a_secret else "",
+        exc_info=None if quotes_a_secret else error,
+        extra={"task_id": task_id},
+    )
+    return Failed(notices.internal_error(reference))

@@ -1,0 +1,272 @@
+"""The journal: do this once, or return what it gave.
+
+Each step, wait and exchange with another agent is a call with one ``Record``. ``begin`` finds the
+record of that very call, or makes a new one. If it has not ended, the caller does the work and
+calls ``end``. ``hand_back`` then returns in the order of the first run.
+"""
+
+import sys
+import time
+import traceback
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import TracebackType
+from typing import Final, NoReturn
+
+from msgspec.structs import replace
+
+from ...hosting.branches import Branch, current_branch
+from ...hosting.calls import Lock, Pausing
+from ...log import lifecycle, notes
+from ...log.claim import Claim
+from ...log.notes import Record, Workflow
+from ...log.snapshots import LoadedTask
+from ...protocol.messages import Message
+from ...protocol.states import TaskState
+from ...store.records import NEVER, now
+from .frames import Frame, MisuseError, RunEnded
+from .identity import Inputs
+from .ledger import Call, Ledger, Older
+
+MAX_STEPS: Final = 50_000
+
+_NOTABLE_LAG: Final = 0.1
+_REFUSALS_BEFORE_PAUSING: Final = 100
+
+
+@dataclass(frozen=True)
+class Wait:
+    """How a task is parked."""
+
+    #: The note that ends the wait.
+    key: str
+    state: TaskState
+    message: Message | None
+    until: int = NEVER
+    takes_reply: bool = False
+
+
+#: Any process goes on with the task at once.
+HANDOVER: Final = Wait(notes.HANDOVER, TaskState.WORKING, None, until=0)
+
+
+class Journal:
+    """One run's view of its task's records, and of how the run ends."""
+
+    def __init__(self, claim: Claim, loaded: LoadedTask) -> None:
+        #: The handler's frame.
+        self.top = Frame()
+        #: The task's notes, with those that are not saved yet.
+        self.notes = loaded.notes
+        self.workflow: Workflow = loaded.workflow
+        #: Whether the handler has come to a step or a wait, in this run or an earlier one.
+        self.is_open = bool(loaded.workflow.began)
+        if not self.is_open:
+            self.workflow = replace(loaded.workflow, began=claim.row.turn, since=loaded.status_time)
+        #: What has ended the run, if the handler's own return has not.
+        self.ending: Wait | MisuseError | None = None
+        #: The names of the records that this run's calls have taken.
+        self.claimed: set[str] = set()
+        #: How many steps this run has done, and how many setbacks it has handed back.
+        self.steps_done = self.setbacks = 0
+        self._claim = claim
+        self._unsaved: dict[str, bytes] = {}
+        self._ledgers: dict[Frame, Ledger] = {}
+        self._writing = Lock()
+        self._is_closed = False
+        self._calls = self._refusals = 0
+
+    @property
+    def frame(self) -> Frame:
+        """The frame of the caller."""
+        return self.top.current()
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        return notes.records(self.notes)
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether the handler has made every call that its earlier runs made."""
+        keys = list(self._keys_within[str(self.workflow.began)]) if self.is_open else ()
+        return all(key in self.claimed or self.records[key].void for key in keys)
+
+    def begin(
+        self,
+        kind: str,
+        name: str,
+        inputs: Inputs,
+        *,
+        acts: bool = False,
+        is_aside: bool = False,
+        older: Older | None = None,
+    ) -> Pausing[Call]:
+        """Return a call with its record, which is a new one if no earlier run made this call.
+
+        :param acts: Whether its work acts on the world. The run then lasts until ``finish``.
+        """
+        frame, branch = self.frame, current_branch()
+        if branch is None or branch.owner is not frame:
+            if branch and not branch.may_be_shared and frame in branch.owner.lineage:
+                raise RunEnded  # its step has ended, and no later run would make this call
+            branch = Branch(frame, "/")
+        path = branch.path or ("/" if is_aside or branch.is_aside else "")
+        lag = time.monotonic() - branch.idle_since
+        yield from self._admit(frame)
+        ledger = self.ledger(frame)
+        among = ledger.unclaimed(kind, name, older)
+        while True:
+            try:
+                slot = yield from ledger.find(among, inputs, path, acts)
+            except MisuseError as error:
+                self.fail(error)
+            with ledger.lock:
+                self.check(frame)
+                if slot and among.has_given(slot):
+                    continue  # another thread was quicker
+                call = ledger.claim(frame, branch, among, slot)
+                self.claimed.add(call.key)
+                record = call.record
+                if not record.ended:
+                    record.within, record.branch, record.began = ledger.within, path, now()
+                    record.lag = round(lag, 3) if lag > _NOTABLE_LAG else 0
+                    record.in_except = acts and isinstance(sys.exception(), Exception)
+                    if acts:
+                        ledger.running.add(call)
+                if not record.ended or record.inputs is None:
+                    record.inputs = inputs
+                    self._keys_within[ledger.within][call.key] = None
+                    self.defer(call)
+                return call
+
+    def end(self, call: Call) -> None:
+        """Give a call's record its number. It is written with the next ``save``."""
+        call.record.ended = now()
+        if call.place is None:
+            call.record.number, call.place = self._ledgers[call.frame].next_place(call)
+        self.defer(call)
+
+    def finish(self, call: Call) -> None:
+        """Note that a call's work is saved, or never will be."""
+        self._ledgers[call.frame].running.discard(call)
+
+    def hand_back(self, call: Call) -> Pausing[None]:
+        """Wait until it is a call's turn to return. ``leave`` lets the next one go."""
+        if call.place:
+            yield from self._ledgers[call.frame].order.wait(call.place)
+
+    def leave(self, call: Call) -> None:
+        self.setbacks += call.record.setback
+        self._ledgers[call.frame].leave(call)
+
+    def reach(self, call: Call) -> Pausing[None]:
+        """Let the other branches catch up with the earlier runs, before a wait ends this one."""
+        ledger = self._ledgers[call.frame]
+        number, place = ledger.next_place(call)
+        call.record.reached = call.record.reached or number
+        try:
+            yield from ledger.order.wait(place)
+        finally:
+            place.leave()
+
+    def ledger(self, frame: Frame) -> Ledger:
+        if frame not in self._ledgers:
+            within = frame.key or str(self.workflow.began)
+            keys = list(self._keys_within[within])
+            ledger = Ledger(within, self.records, keys, partial(self._check_all, frame))
+            self._ledgers.setdefault(frame, ledger)
+        return self._ledgers[frame]
+
+    def defer(self, call: Call) -> None:
+        """Have a call's record written, as it is now, with whatever is saved next."""
+        self.records[call.key] = call.record
+        self._unsaved[call.key] = notes.write(call.record)
+
+    def defer_note(self, name: str, note: bytes) -> None:
+        self.notes[name] = self._unsaved[name] = note
+
+    def save(self, move: lifecycle.Move = lifecycle.APPEND) -> None:
+        """Queue all that was deferred. ``Claim.flush`` waits until it is committed."""
+        # Under the lock, or an older state of a record could be written over a newer.
+        with self._writing:
+            self._claim.note(self.take_unsaved(), move)
+
+    def is_unsaved(self, call: Call) -> bool:
+        with self._writing:
+            return call.key in self._unsaved
+
+    def take_unsaved(self) -> dict[str, bytes]:
+        return {name: self._unsaved.pop(name) for name in list(self._unsaved)}
+
+    def check(self, frame: Frame) -> None:
+        """Let the handler begin nothing once its run is over. Running steps go on."""
+        if frame.is_stopped or (self._is_closed if frame is self.top else frame.is_left):
+            raise RunEnded
+
+    def end_run(self, wait: Wait) -> bool:
+        """Have the task parked. False if something else has ended the run already."""
+        with self.ledger(self.top).lock:
+            is_first = self.ending is None and not self._is_closed
+            if is_first:
+                self.ending, self.top.is_stopped = wait, True
+        return is_first
+
+    def fail(self, error: MisuseError) -> NoReturn:
+        """End the run, and fail the task."""
+        if not isinstance(self.ending, MisuseError):
+            self.ending = error.with_traceback(_traceback_of_caller())
+        for frame in self.frame.lineage:
+            frame.is_stopped = True
+        raise RunEnded
+
+    def await_inner_steps(self, frame: Frame) -> Pausing[None]:
+        """Wait until the steps that a step has left running are saved."""
+        while frame in self._ledgers and _is_busy(self._ledgers[frame]):
+            yield 0.005, None
+            self._claim.check()
+
+    def close(self) -> None:
+        """Return once every step that has begun is saved. The handler may begin no other."""
+        self._is_closed = True
+        while any(map(_is_busy, list(self._ledgers.values()))):
+            self._claim.sleep(0.005)
+
+    def _check_all(self, frame: Frame) -> None:
+        self._claim.check()
+        self.check(frame)
+
+    def _admit(self, frame: Frame) -> Pausing[None]:
+        self._refusals += frame.is_stopped
+        if frame.is_stopped and self._refusals > _REFUSALS_BEFORE_PAUSING:
+            yield 0.001, None  # the handler may be catching this, in a loop that never yields
+        self._check_all(frame)
+        self._calls += 1
+        if self._calls > MAX_STEPS:
+            fix = "Do more in each step, or go on in a new task with agent.tasks.submit."
+            self.fail(MisuseError(f"A handler may have {MAX_STEPS:,} steps and waits. {fix}"))
+        frame.calls_depend_on_memory |= frame.uses_memory
+        if not self.is_open:
+            # From here on, a run after a crash withdraws no output.
+            self.is_open = True
+            self._claim.note({notes.WORKFLOW: notes.write(self.workflow)})
+
+    @cached_property
+    def _keys_within(self) -> defaultdict[str, dict[str, None]]:
+        keys: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for key, record in list(self.records.items()):
+            keys[record.within][key] = None
+        return keys
+
+
+def _traceback_of_caller() -> TracebackType | None:
+    """The error is raised only after the handler has ended, but should point into it."""
+    found = None
+    for frame, line in traceback.walk_stack(sys._getframe(2)):
+        found = TracebackType(found, frame, frame.f_lasti, line)
+    return found
+
+
+def _is_busy(ledger: Ledger) -> bool:
+    with ledger.lock:
+        return bool(ledger.running)

@@ -1,0 +1,195 @@
+"""One frame's part of the journal: which record is a call's own, and if the run has strayed."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Final, NamedTuple
+
+from ...hosting.branches import Branch
+from ...hosting.calls import Pausing
+from ...hosting.concurrency import brief_lock
+from ...log import notes
+from ...log.notes import Record
+from .frames import Frame, MisuseError
+from .identity import Inputs, Unclaimed
+from .order import Order, Patience, Place
+
+#: Gives the record for a slot that an earlier stored format filled in its own way.
+Older = Callable[[int], Record | None]
+
+#: Threads that end together need this much between them to keep their order.
+_SHORTEST_GAP: Final = 0.005
+
+
+@dataclass(eq=False)
+class Call:
+    """One call in this run, and its record."""
+
+    frame: Frame
+    branch: Branch
+    key: str
+    #: Which of the frame's records of its name it has, from 1.
+    slot: int
+    record: Record
+    #: The number of the last record that had ended when it began.
+    since: int
+    place: Place | None
+
+
+class _Setback(NamedTuple):
+    key: str
+    branch: str
+    at: float
+
+
+class Ledger:
+    """The records of the handler's own calls, or of one step's. Each try reads them afresh."""
+
+    def __init__(
+        self,
+        within: str,
+        records: dict[str, Record],
+        keys: list[str],
+        check: Callable[[], None],
+    ) -> None:
+        """Take all of a task's records, and the keys of those that are ``within`` this frame."""
+        self.within = within
+        #: The calls whose work has begun and is not yet saved.
+        self.running: set[Call] = set()
+        self.lock = brief_lock()
+        self._records = records
+        self._patience = Patience(check)
+        self.order = Order(self._patience)
+        self._namesakes: dict[tuple[str, str], Unclaimed] = {}
+        #: The setbacks that were handed back, and that no later call has followed from yet.
+        self._setbacks: list[_Setback] = []
+        own = {key: records[key] for key in keys}
+        #: The unclaimed records of steps that were run while an exception was being handled.
+        self._reactions = {k: r for k, r in own.items() if r.in_except and r.ended and not r.void}
+        numbered = sorted((n, key) for key, r in own.items() for n in (r.reached, r.number) if n)
+        self._places = {n: self.order.add(own[key]) for n, key in numbered if not own[key].void}
+        self._last_number = numbered[-1][0] if numbered else 0
+        self._last_ended = 0.0
+
+    def unclaimed(self, kind: str, name: str, older: Older | None = None) -> Unclaimed:
+        """Return the records of a name that no call has taken."""
+        with self.lock:
+            found = self._namesakes.get((kind, name))
+            if found is None:
+                found = self._namesakes[kind, name] = Unclaimed(kind, name)
+            while record := (
+                self._records.get(self._key(found, found.slots + 1))
+                or (older and older(found.slots + 1))
+            ):
+                found.add(record)
+            return found
+
+    def find(self, among: Unclaimed, inputs: Inputs, path: str, acts: bool) -> Pausing[int | None]:
+        """Return the slot of a call's record, or None if the call is a new one.
+
+        :param acts: Whether its work acts on the world, and so needs a run that has not strayed.
+        """
+        while True:
+            with self.lock:
+                fits = among.fits(inputs, path)
+                record = among.records[fits[0].slot] if fits else None
+                if record is None or not path or among.is_sure(fits[0], inputs):
+                    break
+            # It may be another branch's, which has yet to come for it.
+            is_taken = partial(among.has_given, fits[0].slot)
+            if among.is_impatient or not (yield from self._patience.until(is_taken, record.lag)):
+                among.is_impatient = True
+                if fits[1:] and fits[0][:-1] == fits[1][:-1] and fits[0].differing_hints:
+                    raise _changed(among, inputs)
+                break
+        if acts and not (record and record.ended):
+            yield from self._refuse_if_strayed(among, inputs, path, is_new=record is None)
+        return fits[0].slot if fits else None
+
+    def claim(self, frame: Frame, branch: Branch, among: Unclaimed, slot: int | None) -> Call:
+        """Take the record in a slot, or a new one. The caller holds the lock."""
+        record = among.take(slot) if slot else Record(among.name)
+        slot = slot or among.new_slot()
+        key = self._key(among, slot)
+        self._patience.activity += 1
+        self._reactions.pop(key, None)
+        parking, place = (self._places.pop(n, None) for n in (record.reached, record.number))
+        for each in filter(None, (parking, place)):
+            each.is_claimed = True
+        if parking:
+            parking.leave()
+        if self._setbacks:
+            if not record.ended:
+                met = [each.key for each in self._setbacks if _follows(branch, each)]
+                record.after = list(dict.fromkeys(record.after + met))
+            self._setbacks = [each for each in self._setbacks if each.key not in record.after]
+        return Call(frame, branch, key, slot, record, self._last_number, place)
+
+    def next_place(self, call: Call) -> tuple[int, Place]:
+        """Return the next number in the order, and its place."""
+        with self.lock:
+            now = time.monotonic()
+            gap = min(max(now - self._last_ended, _SHORTEST_GAP), 1)
+            call.record.gap = round(gap, 3) if self._last_number > call.since else None
+            self._last_number, self._last_ended = self._last_number + 1, now
+            place = self.order.add(call.record)
+            place.is_claimed = True
+            return self._last_number, place
+
+    def leave(self, call: Call) -> None:
+        """Note that the handler has the outcome of a call, or has gone on without it."""
+        call.branch.idle_since = now = time.monotonic()
+        self._patience.activity += 1
+        if call.record.setback:
+            with self.lock:
+                self._setbacks.append(_Setback(call.key, call.record.branch, now))
+        if call.place:
+            call.place.leave()
+
+    def _key(self, among: Unclaimed, slot: int) -> str:
+        return notes.record(among.kind, self.within, among.name, slot)
+
+    def _refuse_if_strayed(
+        self, among: Unclaimed, inputs: Inputs, path: str, is_new: bool
+    ) -> Pausing[None]:
+        """Raise if this run leaves out a call that an earlier one made in this call's place."""
+
+        def is_caught_up() -> bool:
+            return not (self._reactions or (is_new and among.records))
+
+        if is_caught_up():
+            return
+        with self.lock:
+            left_out = [*self._reactions.values(), *(among.records.values() if is_new else ())]
+        if path or any(each.branch for each in left_out):
+            lag = max((each.lag for each in left_out), default=0)
+            # The branch that is to come may be queued behind a running step.
+            yield from self._patience.until(is_caught_up, lag, busy=self.running)
+        with self.lock:
+            if is_new and among.records:
+                raise _changed(among, inputs)
+            for reaction in self._reactions.values():
+                raise MisuseError(
+                    f"An earlier run met an exception, and so ran the step {reaction.name!r}. This "
+                    f"run would go on to {among.name!r} as if that had not happened. Put whatever "
+                    "may raise in a step, so that every run meets the same exception."
+                )
+
+
+def _changed(among: Unclaimed, inputs: Inputs) -> MisuseError:
+    return MisuseError(
+        f"{among.name!r} is called with other inputs than in an earlier run: "
+        f"{among.difference(inputs)!r} differs. Going on could do its work twice. Put whatever "
+        "varies in a step, and sort a set before looping over it. If a deploy meant to change the "
+        "call, rename the step."
+    )
+
+
+def _follows(branch: Branch, setback: _Setback) -> bool:
+    """Whether a call on this branch may have been made because of the setback."""
+    theirs = f"{setback.branch.rstrip('/')}/"
+    # Up to the branch that was started from the setback's own, or from one that it came from.
+    while branch.parent and not theirs.startswith(f"{branch.parent.path}/"):
+        branch = branch.parent
+    return theirs.startswith(f"{branch.path.rstrip('/')}/") or branch.forked >= setback.at
