@@ -173,7 +173,7 @@ class Record(Struct, omit_defaults=True):
     """One call in the journal. Until it has ``ended``, it only says that the call was made."""
 
     name: str = ""
-    #: What tells it from other calls of its name: see ``handler/identity.py``.
+    #: What tells it from other calls of its name: see ``turn/journal/identity.py``.
     inputs: dict[str, str] | None = None
     #: The step's record or the turn that it is in, and the branch of that if it was made aside.
     within: str = ""
@@ -192,7 +192,7 @@ class Record(Struct, omit_defaults=True):
     #: The ids of its artifacts, the fingerprints of its progress notes, and its changes to memory.
     sent: tuple[list[str], list[str]] | None = None
     memory: tuple[Raw, str] | None = None
-    #: Its place in the order of its run, and a wait's when it parked: see ``handler/order.py``.
+    #: Its place in the order of its run, and a wait's if it parked: see ``turn/journal/order.py``.
     number: int = 0
     reached: int = 0
     lag: float = 0

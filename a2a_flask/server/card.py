@@ -24,7 +24,7 @@ from ..protocol.copies import clone
 from ..protocol.forms import INPUT_EXTENSION
 from ..protocol.security import SecurityRequirement, SecurityScheme, StringList
 from ..protocol.signing import sign_as_served
-from ..skills.libraries import shape_of
+from ..skills import schema_of
 from ..skills.skill import Side, Skill
 from .definition import Definition
 from .site import Mount
@@ -183,8 +183,8 @@ def skill_of(
     def side(declared: object, name: str) -> Side | None:
         if declared is None:
             return None
-        shape = shape_of(declared, output=name == "output")
-        return Side(shape, f"application/vnd.{owner}.{_word(skill_id)}.{name}.v{version}+json")
+        schema = schema_of(declared, output=name == "output")
+        return Side(schema, f"application/vnd.{owner}.{_word(skill_id)}.{name}.v{version}+json")
 
     return Skill(skill_id, side(takes, "input"), side(gives, "output"))
 
@@ -220,7 +220,7 @@ def publish(agent: Definition, skill: Skill, entry: AgentSkill) -> None:
     if agent.enforced_input_modes:
         agent.enforced_input_modes += entry.input_modes
     for side in filter(None, (skill.input, skill.output)):
-        described = {"mediaType": side.media_type, "schema": side.shape.json_schema.root}
+        described = {"mediaType": side.media_type, "schema": side.schema.json_schema.root}
         _params(card, forms.SCHEMAS_EXTENSION).setdefault("schemas", []).append(described)
     if skill.input:
         modes = {forms.SKILL_ID: skill.id, "canonicalInputMode": skill.input.media_type}

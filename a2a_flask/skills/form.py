@@ -7,7 +7,7 @@ from ..protocol import forms
 from ..protocol.errors import InvalidParamsError
 from ..protocol.json_schema import pointer
 from ..protocol.messages import JSON_NULL, Message, Part
-from .libraries import MisfitError, Problem, Shape
+from .schema import DataSchema, MisfitError, Problem
 
 
 class NoAnswerError(Exception):
@@ -19,22 +19,22 @@ class NoAnswerError(Exception):
 
 @dataclass(frozen=True)
 class Form:
-    shape: Shape
+    schema: DataSchema
     #: Tells its answer from a late one to another form. It stays when the form is repeated.
     id: str
 
     def added_to(self, question: Message, complaint: list[Part]) -> Message:
-        schema = Part(data=self.shape.json_schema.root, media_type="application/schema+json")
+        schema = Part(data=self.schema.json_schema.root, media_type="application/schema+json")
         parts = [*question.parts, forms.tagged(schema, forms.SCHEMA, id=self.id), *complaint]
         return replace(
             question, parts=parts, extensions=[*question.extensions, forms.INPUT_EXTENSION]
         )
 
     def accept(self, reply: Message) -> object:
-        """Check a reply, or raise ``NoAnswerError``. Returns what ``Shape.accept`` does."""
+        """Check a reply, or raise ``NoAnswerError``. Returns what ``DataSchema.accept`` does."""
         data = self._answer_in(reply)
         try:
-            return self.shape.accept(data)
+            return self.schema.accept(data)
         except MisfitError as misfit:
             units = [self._unit(problem, data) for problem in misfit.problems]
             report = Part(data={"valid": False, "errors": units}, media_type=forms.JSON)
@@ -44,7 +44,7 @@ class Form:
     def load(self, reply: Message, completed: object) -> Any:
         """Return the value of a reply that was accepted."""
         try:
-            return self.shape.load(self._answer_in(reply) if completed is None else completed)
+            return self.schema.load(self._answer_in(reply) if completed is None else completed)
         except MisfitError as misfit:
             raise InvalidParamsError(f"An earlier answer fits its form no more: {misfit}") from None
 
@@ -65,7 +65,7 @@ class Form:
             # There, a missing member is an error of the object that lacks it.
             keys, text, keyword = keys[:-1], f"{keys[-1]}: {text}", ["required"]
         return {
-            "keywordLocation": pointer([*self.shape.json_schema.way_to(keys), *keyword]),
+            "keywordLocation": pointer([*self.schema.json_schema.way_to(keys), *keyword]),
             "instanceLocation": pointer(keys),
             "error": text,
         }

@@ -16,7 +16,7 @@ from marshmallow import Schema, ValidationError, fields, validate
 from marshmallow.exceptions import SCHEMA
 
 from ..protocol.json_schema import Keys
-from .schema import MisfitError, Problem, Shape
+from .schema import DataSchema, MisfitError, Problem
 
 #: That of a double. To write out the digits of 1e999999 takes minutes.
 MAX_EXPONENT: Final = 308
@@ -147,7 +147,7 @@ class _OutputConverter(_InputConverter):
     output = True
 
 
-class MarshmallowShape(Shape):
+class MarshmallowData(DataSchema):
     def __init__(self, schema: Schema, output: bool) -> None:
         super().__init__(json_schema_of(schema, output))
         self._schema = schema

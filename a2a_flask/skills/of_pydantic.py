@@ -1,4 +1,4 @@
-"""A pydantic model as a shape. Only a program that has declared one imports this."""
+"""A pydantic model as a ``DataSchema``. Only a program that has declared one imports this."""
 
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticKnownError, SchemaValidator, core_schema
 
 from ..protocol import jsontext
-from .schema import MisfitError, Problem, Shape
+from .schema import DataSchema, MisfitError, Problem
 
 #: How the errors of declared constraints begin. A wrong type is for the serializer to find.
 _BROKEN_LIMITS: Final = (
@@ -20,7 +20,7 @@ _BROKEN_LIMITS: Final = (
 _OPAQUE: Final = ("config", "default", "expected", "members", "metadata", "serialization")
 
 
-class PydanticShape(Shape):
+class PydanticData(DataSchema):
     def __init__(self, model: type[Any], output: bool) -> None:
         self._adapter = TypeAdapter(model)
         super().__init__(

@@ -11,7 +11,7 @@ from ..protocol.forms import SKILL_ID
 from ..protocol.messages import Message
 from ..store.base import Store
 from ..store.records import TaskRow
-from .libraries import MisfitError
+from .schema import MisfitError
 from .skill import Side, Skill, is_typed, json_carried_by
 
 logger = logging.getLogger("a2a_flask")
@@ -137,7 +137,7 @@ def stored_envelope(store: Store, row: TaskRow) -> notes.Envelope:
 
 def _fits(side: Side, data: object) -> bool:
     try:
-        side.shape.load(data)
+        side.schema.load(data)
     except MisfitError:
         return False
     except Exception:

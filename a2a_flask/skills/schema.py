@@ -40,7 +40,7 @@ class MisfitError(ValueError):
         super().__init__("; ".join(map(str, self.problems)))
 
 
-class Shape(ABC):
+class DataSchema(ABC):
     """Turns JSON into an author's values and back, and refuses what does not fit."""
 
     def __init__(self, json_schema: dict[str, Any]) -> None:

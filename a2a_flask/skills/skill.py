@@ -9,7 +9,7 @@ from ..protocol.card import mode_covers
 from ..protocol.errors import A2AError, InvalidParamsError, JSONParseError
 from ..protocol.json_schema import pointer
 from ..protocol.messages import JSON_NULL, Message, Part
-from .libraries import MisfitError, Shape
+from .schema import DataSchema, MisfitError
 
 #: An object or an array begins, after any byte order mark, in any of JSON's encodings.
 _OPENING: Final = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[{[]")
@@ -19,7 +19,7 @@ _HEAD: Final = 1000
 class Side(NamedTuple):
     """A skill's input or its output."""
 
-    shape: Shape
+    schema: DataSchema
     #: What the card publishes the schema under.
     media_type: str
 
@@ -88,7 +88,7 @@ class Skill:
     output: Side | None = None
 
     def accept(self, message: Message) -> object:
-        """Check a message, or raise the caller's error. Returns what ``Shape.accept`` does."""
+        """Check a message, or raise the caller's error. Returns what ``DataSchema.accept`` does."""
         if self.input is None:
             return None
         carried = self._input_in(message)
@@ -100,7 +100,7 @@ class Skill:
                 metadata={forms.SKILL_ID: self.id},
             )
         try:
-            return self.input.shape.accept(carried.data)
+            return self.input.schema.accept(carried.data)
         except MisfitError as misfit:
             raise InvalidParamsError(
                 f"The input does not fit the skill {self.id!r}: {misfit}",
@@ -117,7 +117,7 @@ class Skill:
             # A task of stored format 2 may have begun with no JSON, which stood for an empty input.
             completed = {} if carried.fault else carried.data
         try:
-            return [self.input.shape.load(completed)]
+            return [self.input.schema.load(completed)]
         except MisfitError as misfit:
             raise InvalidParamsError(
                 f"The task's input fits the skill {self.id!r} no more: {misfit}"
@@ -129,7 +129,7 @@ class Skill:
         try:
             if value is None:
                 raise ValueError(f"The skill {self.id!r} has an output schema, but gave no result.")
-            data = self.output.shape.dump(value)
+            data = self.output.schema.dump(value)
         except MisfitError as misfit:
             raise ValueError(
                 f"The result of the skill {self.id!r} does not fit its output schema: {misfit}"

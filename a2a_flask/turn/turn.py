@@ -15,7 +15,7 @@ from ..protocol.content import Content, as_parts, checked, round_trip
 from ..protocol.copies import clone
 from ..protocol.fold import fold
 from ..protocol.messages import Artifact, Message, Part, Role, Task, time_of
-from ..skills.libraries import shape_of
+from ..skills import schema_of
 from ..store.records import TaskRow
 from .artifacts import ArtifactWriter
 from .attempt import Attempt
@@ -326,7 +326,7 @@ class Turn(Incoming):
         """
         if schema is None:
             return self._attempt.waits.ask(question, timeout, name)
-        return self._attempt.waits.ask_form(question, shape_of(schema), timeout, name)
+        return self._attempt.waits.ask_form(question, schema_of(schema), timeout, name)
 
     def wait_for(
         self,

@@ -20,7 +20,7 @@ from ..protocol.fields import rfc_3339
 from ..protocol.messages import WAITING, Message, Role
 from ..protocol.states import TaskState
 from ..skills.form import Form, NoAnswerError
-from ..skills.libraries import Shape
+from ..skills.schema import DataSchema
 from ..store.base import Store
 from ..store.records import NEVER
 from . import wording
@@ -93,12 +93,16 @@ class Waits:
         raise self._park(call, Wait(key, state, _labelled(message, until), until, takes_reply=True))
 
     def ask_form(
-        self, question: Content | Message, shape: Shape, timeout: Duration | None, name: str | None
+        self,
+        question: Content | Message,
+        schema: DataSchema,
+        timeout: Duration | None,
+        name: str | None,
     ) -> Any:
         """Return the loaded value of the first reply that fits. Each reply is judged only once."""
         journal, limit, message = self._journal, _limit(timeout), self._say(question)
-        call, form_id = self._begin_question(Form(shape, "").added_to(message, []), name, "")
-        form, form_key = Form(shape, form_id), notes.record(notes.FORM, form_id, "", 0)
+        call, form_id = self._begin_question(Form(schema, "").added_to(message, []), name, "")
+        form, form_key = Form(schema, form_id), notes.record(notes.FORM, form_id, "", 0)
         progress = self._read(form_key) or {"repeats": 0}
         key, complaint = notes.record(notes.ASK, form_id, "", progress.get("repeats", 0)), []
         if "turn" not in progress and (ending := self._read(key)):

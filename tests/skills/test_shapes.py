@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from marshmallow import Schema, ValidationError, fields, pre_load, validate, validates_schema
 
-from a2a_flask.skills.libraries import MisfitError, shape_of
+from a2a_flask.skills import schema_of
+from a2a_flask.skills.schema import MisfitError
 
 
 class Cabin(enum.Enum):
@@ -83,21 +84,21 @@ NAMES = ["nights", "cabin", "is/insured", "people", "extras", "meals"]
 @settings(derandomize=True, max_examples=400, deadline=None, database=None)
 @given(more=st.dictionaries(st.sampled_from(NAMES), VALUES, min_size=1, max_size=1))
 def test_data_is_taken_just_if_it_fits_the_published_schema(trip, more):
-    shape, data = shape_of(trip), DAY | more
+    shape, data = schema_of(trip), DAY | more
     try:
         loaded = shape.load(data)
     except MisfitError:
         assert not Draft202012Validator(shape.json_schema.root).is_valid(data)
     else:
         Draft202012Validator(shape.json_schema.root).validate(data)
-        output = shape_of(trip, output=True)
+        output = schema_of(trip, output=True)
         Draft202012Validator(output.json_schema.root).validate(output.dump(loaded))
 
 
 @both
 @pytest.mark.parametrize("output", [False, True])
 def test_the_schema_is_valid_and_has_its_fields_at_the_top(trip, output):
-    schema = shape_of(trip, output=output).json_schema.root
+    schema = schema_of(trip, output=output).json_schema.root
     Draft202012Validator.check_schema(schema)
     assert list(schema["properties"])[:2] == ["day", "nights"]
     assert schema["properties"]["nights"]["exclusiveMinimum"] == 0
@@ -112,7 +113,7 @@ def test_each_wrong_place_is_named(trip):
         "people": [{"name": "Ann"}, {"name": "Bob", "guardian": {}}],
         "extras": {"value": "x"},
     }
-    assert places(shape_of(trip).load, data) == {
+    assert places(schema_of(trip).load, data) == {
         ("day",),
         ("nights",),
         ("is/insured",),
@@ -120,26 +121,26 @@ def test_each_wrong_place_is_named(trip):
         ("people", 1, "guardian", "name"),
         ("extras", "value"),
     }
-    assert places(shape_of(trip).load, [1]) == places(shape_of(trip).load, None) == {()}
+    assert places(schema_of(trip).load, [1]) == places(shape_of(trip).load, None) == {()}
 
 
 @both
 def test_a_decimal_keeps_its_digits_and_a_whole_float_is_an_integer(trip):
-    loaded = dict(shape_of(trip).load(DAY | {"budget": "0.10", "nights": 3.0}))
+    loaded = dict(schema_of(trip).load(DAY | {"budget": "0.10", "nights": 3.0}))
     assert (str(loaded["budget"]), repr(loaded["nights"])) == ("0.10", "3")
 
 
 @both
 def test_a_flood_of_errors_is_cut_short(trip):
     with pytest.raises(MisfitError) as caught:
-        shape_of(trip).load(DAY | {"extras": {f"{n}{'k' * 5000}": "x" for n in range(500)}})
+        schema_of(trip).load(DAY | {"extras": {f"{n}{'k' * 5000}": "x" for n in range(500)}})
     assert len(caught.value.problems) == 50
     assert len(str(caught.value)) < 10_000
 
 
 @both
 def test_data_past_the_limit_on_values_is_refused_whole(trip):
-    load = shape_of(trip).load
+    load = schema_of(trip).load
     assert len(dict(load(DAY | {"meals": ["veg"] * 99_997}))["meals"]) == 99_997
     with pytest.raises(MisfitError, match=r"^Must hold at most 100,000 values in all$"):
         load(DAY | {"meals": ["veg"] * 99_998})
@@ -151,7 +152,7 @@ def test_a_result_may_be_an_object_a_dict_or_json(trip):
     class Plain:
         day: date
 
-    dump = shape_of(trip, output=True).dump
+    dump = schema_of(trip, output=True).dump
     for result in (Plain(date(2030, 1, 31)), {"day": date(2030, 1, 31)}, DAY):
         assert dump(result)["day"] == "2030-01-31"
     assert dump({"day": date(2030, 1, 31), "insured": True})["is/insured"] is True
@@ -172,11 +173,11 @@ def test_fields_that_go_one_way_are_only_on_that_side():
         first = fields.Nested(Account, only=["id"])
 
     def names(output):
-        return list(shape_of(Account, output=output).json_schema.root["properties"])
+        return list(schema_of(Account, output=output).json_schema.root["properties"])
 
     assert (names(False), names(True)) == (["password", "total"], ["id", "total"])
     account = {"id": 1, "password": "hunter2", "total": Decimal("0.10")}
-    assert shape_of(Bank, output=True).dump({"accounts": [account], "first": account}) == {
+    assert schema_of(Bank, output=True).dump({"accounts": [account], "first": account}) == {
         "accounts": [{"id": 1, "total": "0.10"}],
         "first": {"id": 1},
     }
@@ -197,7 +198,7 @@ def test_a_schemas_hooks_and_options_apply_and_leave_the_data_as_it_was():
             if data["value"] % 2:
                 raise ValidationError("Must be even.")
 
-    load, data = shape_of(Span(many=True)).load, [{"unit": "km", "value": 2}]
+    load, data = schema_of(Span(many=True)).load, [{"unit": "km", "value": 2}]
     assert load(data) == [{"unit": "KM", "value": 2}]
     assert data[0]["unit"] == "km"
     assert places(load, [*data, {"unit": "km", "value": 1}]) == {(1,)}
@@ -209,8 +210,8 @@ def test_a_strict_model_takes_a_date_as_json_has_it_and_a_union_is_no_place():
         day: date
         who: Person | int = 0
 
-    assert shape_of(Strict).load(DAY).day == date(2030, 1, 31)
-    assert places(shape_of(Strict).load, DAY | {"who": {}}) == {("who",), ("who", "name")}
+    assert schema_of(Strict).load(DAY).day == date(2030, 1, 31)
+    assert places(schema_of(Strict).load, DAY | {"who": {}}) == {("who",), ("who", "name")}
 
 
 @pytest.mark.parametrize("as_string", [False, True])
@@ -226,13 +227,13 @@ def test_a_decimal_too_long_to_write_out_is_refused(number, as_string):
         "pair": fields.Tuple((fields.String(), decimal())),
     }
     data = {"list": [{"n": number}], "dict": {"k": number}, "pair": [number, number]}
-    load = shape_of(Schema.from_dict(declared)).load
+    load = schema_of(Schema.from_dict(declared)).load
     assert places(load, data) == {("list", 0, "n"), ("dict", "k"), ("pair", 1)}
-    assert shape_of(inner).load({"n": "1e308"}) == {"n": Decimal("1e308")}
+    assert schema_of(inner).load({"n": "1e308"}) == {"n": Decimal("1e308")}
 
 
 def test_a_result_with_such_a_decimal_is_refused_too():
-    dump = shape_of(Schema.from_dict({"n": fields.Decimal()}), output=True).dump
+    dump = schema_of(Schema.from_dict({"n": fields.Decimal()}), output=True).dump
     assert places(dump, {"n": Decimal("1e999999")}) == {("n",)}
 
 
@@ -257,7 +258,7 @@ class Stock(pydantic.BaseModel):
     ("name", "value"), [("count", -1), ("price", Decimal(-1)), ("type", "x"), ("shelf", Shelf(0))]
 )
 def test_a_model_that_was_changed_to_break_a_constraint_is_refused(name, value):
-    dump, stock = shape_of(Stock, output=True).dump, Stock(shelf=Shelf(1))
+    dump, stock = schema_of(Stock, output=True).dump, Stock(shelf=Shelf(1))
     holder = Stock(parts=[Person(name="Ann"), stock])
     assert dump(holder)["parts"][1]["Count"] == 1
     setattr(stock, name, value)
@@ -278,7 +279,7 @@ def test_a_results_validators_do_not_run_twice():
 
     odd = Odd(tags="a,b", cents=2, secret="xy", coded="aGk=", parsed="[1]", root=[1])
     dumped = odd.model_dump(mode="json")
-    assert shape_of(Odd, output=True)._dump(odd) == dumped
+    assert schema_of(Odd, output=True)._dump(odd) == dumped
 
 
 class Cat(pydantic.BaseModel):
@@ -305,7 +306,7 @@ class Dog(pydantic.BaseModel):
     ],
 )
 def test_types_hold_inside_a_union(kind, right, wrong):
-    shape = shape_of(pydantic.create_model("Holder", it=kind))
+    shape = schema_of(pydantic.create_model("Holder", it=kind))
     published = Draft202012Validator(shape.json_schema.root)
     assert (published.is_valid({"it": right}), published.is_valid({"it": wrong})) == (True, False)
     shape.load({"it": right})
@@ -316,7 +317,7 @@ def test_a_union_that_contains_itself_is_checked_once_for_each_level():
     pet = None
     for _ in range(60):
         pet = {"lives": 1, "good": True, "friend": pet}
-    assert shape_of(Cat).json_schema.wrong_types(pet, 1) == []
+    assert schema_of(Cat).json_schema.wrong_types(pet, 1) == []
 
 
 @pytest.mark.parametrize(
@@ -325,7 +326,7 @@ def test_a_union_that_contains_itself_is_checked_once_for_each_level():
 )
 def test_a_pattern_is_published_as_it_is_checked(regexes):
     schema = Schema.from_dict({"s": fields.String(validate=list(map(validate.Regexp, regexes)))})
-    root = shape_of(schema).json_schema.root
+    root = schema_of(schema).json_schema.root
     assert not re.search(r"\?P|\\[AZ]", str(root))
     for data in ({"s": text} for text in ("a", "ab", "abc", "1a", "1b", "b", "a+", "")):
         assert Draft202012Validator(root).is_valid(data) == (not schema().validate(data))
@@ -334,7 +335,7 @@ def test_a_pattern_is_published_as_it_is_checked(regexes):
 @pytest.mark.parametrize("regex", [re.compile("a", re.IGNORECASE), "(?i)a", "(?>a)", "a++"])
 def test_a_pattern_that_only_python_reads_is_not_published(regex):
     schema = Schema.from_dict({"s": fields.String(validate=validate.Regexp(regex))})
-    assert shape_of(schema).json_schema.root["properties"]["s"] == {"type": "string"}
+    assert schema_of(schema).json_schema.root["properties"]["s"] == {"type": "string"}
 
 
 def test_choices_are_published_as_they_are_sent():
@@ -347,7 +348,7 @@ def test_choices_are_published_as_they_are_sent():
         cabin = fields.Enum(Cabin, validate=validate.OneOf([Cabin.ECONOMY]))
         bits = fields.String(validate=validate.ContainsOnly("01"))
 
-    shape = shape_of(Choices)
+    shape = schema_of(Choices)
     published = Draft202012Validator(shape.json_schema.root)
     data = DAY | {"days_off": [DAY["day"]], "id": str(uuid.UUID(int=1)), "bits": "10"}
     published.validate(data | {"cabin": "ECONOMY"})
@@ -375,7 +376,7 @@ class Line(pydantic.BaseModel):
     ],
 )
 def test_accepted_data_loads_the_same_every_time(order):
-    shape, data = shape_of(order), {"lines": [{}, {}]}
+    shape, data = schema_of(order), {"lines": [{}, {}]}
     assert shape.load(data) != shape.load(data)
     accepted = shape.accept(data)
     assert shape.load(accepted) == shape.load(accepted)
@@ -385,14 +386,14 @@ def test_accepted_data_loads_the_same_every_time(order):
 @pytest.mark.parametrize("wrong", [dict, {"type": "object"}, Person(name="Ann"), "TripSchema"])
 def test_anything_else_is_refused_by_name(wrong):
     with pytest.raises(TypeError, match="marshmallow schema or a pydantic 2 model class"):
-        shape_of(wrong)
+        schema_of(wrong)
 
 
 def test_marshmallow_schemas_need_no_pydantic():
     program = """
 import sys; sys.modules["pydantic"] = None
 from marshmallow import Schema, fields
-from a2a_flask.runtime.shapes import shape_of
-assert shape_of(Schema.from_dict({"n": fields.Integer()})).load({"n": 1}) == {"n": 1}
+from a2a_flask.runtime.shapes import schema_of
+assert schema_of(Schema.from_dict({"n": fields.Integer()})).load({"n": 1}) == {"n": 1}
 """
     subprocess.run([sys.executable, "-c", program], check=True)
