@@ -121,7 +121,7 @@ def test_each_wrong_place_is_named(trip):
         ("people", 1, "guardian", "name"),
         ("extras", "value"),
     }
-    assert places(schema_of(trip).load, [1]) == places(shape_of(trip).load, None) == {()}
+    assert places(schema_of(trip).load, [1]) == places(schema_of(trip).load, None) == {()}
 
 
 @both
