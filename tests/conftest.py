@@ -12,6 +12,8 @@ from tests.support.databases import ALL_KINDS, SHARED_KINDS, fresh_database
 from tests.support.scripted import scripted_agent
 from tests.support.servers import Gunicorn, serving
 
+pytest_plugins = ["tests.support.deployments", "tests.support.handlers"]
+
 
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and every process that a test starts would too.

@@ -11,7 +11,7 @@ from a2a_flask import Client, TaskState
 from a2a_flask import protocol as p
 from a2a_flask.protocol import protobuf
 from a2a_flask.protocol.card import RESUME_EXTENSION
-from tests.tools.command import run
+from tests.support.command import run
 
 from .wire import chunk, grpc_agent, interface, note, said, snapshot, status, task
 

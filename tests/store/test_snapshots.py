@@ -13,8 +13,8 @@ from a2a_flask.protocol import TaskArtifactUpdateEvent, TaskStatus
 from a2a_flask.protocol.fold import fold, with_history
 from a2a_flask.store.base import PAGE
 from a2a_flask.store.records import Change, Phase
+from tests.protocol.test_fold import START, chunk, random_event, status
 from tests.store.samples import append, create, new_row
-from tests.unit.test_fold import START, chunk, random_event, status
 
 TEXTS = ["", "a", '"},{"text":"', "\\", "é\u2028😀", '"append":true}}']
 

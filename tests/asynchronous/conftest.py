@@ -1,1 +1,0 @@
-from tests.agents.conftest import run  # noqa: F401
