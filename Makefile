@@ -1,10 +1,13 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: test test-slow demo bench
+.PHONY: test quick test-slow demo bench
 
 test: $(VENV)/bin/uv
 	$(VENV)/bin/tox run-parallel --parallel all --parallel-live
+
+quick: $(VENV)/bin/uv
+	$(VENV)/bin/tox run-parallel -e lint,quick --parallel all --parallel-live
 
 test-slow: $(VENV)/bin/uv
 	$(VENV)/bin/tox -e slow,frameworks

@@ -12,7 +12,7 @@ from tests.support.databases import ALL_KINDS, SHARED_KINDS, fresh_database
 from tests.support.scripted import scripted_agent
 from tests.support.servers import Gunicorn, serving
 
-pytest_plugins = ["tests.support.deployments", "tests.support.handlers"]
+pytest_plugins = ["tests.support.deployments", "tests.support.handlers", "tests.support.quick"]
 
 
 def pytest_configure():
