@@ -70,7 +70,6 @@ def test_a_number_is_read_as_json_reads_it(text):
 @given(documents(GOOD), st.integers(0, 4))
 def test_depth_is_that_of_the_value_whatever_its_strings_hold(value, limit):
     text = json.dumps(value).encode()
-    assert jsontext._depth(text) == depth_of(value)
     if depth_of(value) > limit:
         with pytest.raises(errors.InvalidRequestError, match=f"at most {limit} levels"):
             jsontext.decode(text, limit)

@@ -393,7 +393,7 @@ def test_marshmallow_schemas_need_no_pydantic():
     program = """
 import sys; sys.modules["pydantic"] = None
 from marshmallow import Schema, fields
-from a2a_flask.runtime.shapes import schema_of
+from a2a_flask.skills import schema_of
 assert schema_of(Schema.from_dict({"n": fields.Integer()})).load({"n": 1}) == {"n": 1}
 """
     subprocess.run([sys.executable, "-c", program], check=True)

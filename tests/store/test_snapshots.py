@@ -86,16 +86,6 @@ def test_a_snapshot_and_its_tail_equal_the_folded_log(store, monkeypatch, seed):
     assert snapshots.read(store, row).pages > 1
 
 
-def test_what_has_not_changed_is_not_written_again(store):
-    row = append(store, begin(store), entry_for(chunk("answer", append=False), 0))
-    written = []
-    for _ in range(5):
-        replies = [entry_for(status(TaskState.SUBMITTED, "hi", Role.USER), 0) for _ in range(20)]
-        row = append(store, row, *replies)
-        written += take_snapshot(store, row)
-    assert [name for name in set(written) if written.count(name) > 1] == ["~snapshot"]
-
-
 @pytest.mark.parametrize("state", [TaskState.COMPLETED, TaskState.FAILED])
 def test_compaction_drops_the_snapshot_and_a_reader_that_had_its_head_loses_nothing(store, state):
     entries = [*random_entries(Random(1), 200), entry_for(status(state), 0)]

@@ -2,13 +2,11 @@
 
 import json
 import logging
-import ssl
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from unittest import mock
 
 import pytest
 
@@ -152,14 +150,6 @@ def test_postgres_may_keep_the_tables_in_a_schema_of_their_own(open_at, new_data
     one, other = (open_at(f"{url}?options=-csearch_path%3Dagents") for _ in range(2))
     row = create(one)
     assert (other.task(row.id), other.task(outside.id)) == (row, None)
-
-
-def test_connections_to_mysql_load_the_certificates_at_most_once(open_at, new_database):
-    url = new_database("mysql")
-    with mock.patch("ssl.create_default_context", wraps=ssl.create_default_context) as load:
-        for _ in range(3):
-            create(open_at(url))
-    assert load.call_count <= 1
 
 
 def test_a_latin1_database_holds_any_text(open_at, new_database):

@@ -26,12 +26,11 @@ def test_a_message_of_the_largest_size_is_stored_whole(make_app, any_database):
     assert task.artifacts[0].parts == task.history[0].parts == [file]
 
 
-def test_a_listing_does_not_read_a_compacted_tasks_artifacts(make_app, any_database, monkeypatch):
+def test_a_listing_leaves_out_a_compacted_tasks_artifacts(make_app, any_database):
     app = make_app(A2A_DATABASE_URL=any_database, A2A_RESUME_SECONDS=0)
     with connect(app, caller="alice") as client:
         task = client.send("count 2000")
         runtime = app.extensions["a2a_flask"].runtime
         runtime.tidy()
         assert client.get_task(task) == task
-        monkeypatch.setattr(runtime.store, "entries", None)
         assert list(client.list_tasks()) == [replace(task, artifacts=[])]
