@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable
 from typing import Final
 
@@ -13,20 +12,7 @@ from .store.base import StoreError
 
 logger = logging.getLogger("a2a_flask")
 
-BEAT_SECONDS: Final = 0.125
-
 _EXITS: Final = (GreenletExit, KeyboardInterrupt, SystemExit)
-
-
-def to_the_beat(pause: float) -> float:
-    """Return a pause, cut short to end on one of this process's beats.
-
-    Waking an idle process costs more than a loop's step, so the loops wake together. Each process
-    has its own phase, or all would come to the store at once.
-    """
-    if pause < BEAT_SECONDS:
-        return pause
-    return pause - (time.monotonic() + pause + os.getpid() * 0.618) % BEAT_SECONDS
 
 
 class Loop:
@@ -86,6 +72,5 @@ class Loop:
                 if self.failing:
                     logger.warning("The store is back (%s)", self.name)
                 self.failing = False
-                pause = to_the_beat(pause)
             if pause and not self.stopped:
                 self._poked.wait(pause)

@@ -5,12 +5,10 @@ import os
 import re
 import threading
 from collections.abc import Generator
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..hosting.concurrency import under_gevent
+from ..hosting.concurrency import make_grpc_cooperate, under_gevent
 from ..protocol import errors, protobuf
 from ..protocol import operations as op
 from ..protocol.card import AgentInterface
@@ -29,12 +27,6 @@ _TOO_LARGE = re.compile(r"larger than max|exceeds maximum size|size exceeds|too 
 _OF_THE_REPLY = re.compile(r"CLIENT: Received|SERVER: Sent|trying to send")
 
 
-@cache
-def _cooperate_with_gevent() -> None:
-    """Otherwise a call blocks every greenlet, and a stream never returns."""
-    import_module("grpc.experimental.gevent").init_gevent()
-
-
 class Grpc(Transport):
     """TLS is set up from the session's ``verify`` and ``cert``, as it is for HTTP."""
 
@@ -42,7 +34,7 @@ class Grpc(Transport):
         super().__init__(interface, http, auth)
         self._origin = origin
         if under_gevent():
-            _cooperate_with_gevent()
+            make_grpc_cooperate()
         options = [
             ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
             ("grpc.max_reconnect_backoff_ms", 2000),

@@ -3,7 +3,6 @@
 import _thread
 import contextvars
 import importlib
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -12,28 +11,14 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
+from greenlet import greenlet
+
 T = TypeVar("T")
 
 
-#: Changes in a handler's forked child, and costs no system call. A fork in C may leave it stale.
-pid = os.getpid()
-_patched = False
-
-
-def _note_fork() -> None:
-    global pid
-    pid = os.getpid()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
-
-
 def under_gevent() -> bool:
-    global _patched  # which is never undone
-    if not _patched and (monkey := sys.modules.get("gevent.monkey")):
-        _patched = monkey.is_module_patched("threading")
-    return _patched
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
 def unpatched(module: str, name: str) -> Any:
@@ -46,8 +31,9 @@ def unpatched(module: str, name: str) -> Any:
 def spawn(work: Callable[[], object], name: str) -> None:
     """Run ``work`` in the background. It must handle its own errors."""
     if under_gevent():
-        # A patched Thread works too, at several times the cost.
-        _greenlets().spawn(work)
+        # A bare greenlet takes on nothing of its spawner's, such as a branch or gevent's locals.
+        hub = sys.modules["gevent"].get_hub()
+        hub.loop.run_callback(greenlet(work, hub).switch)
     else:
         threading.Thread(target=work, name=f"a2a-{name}", daemon=True).start()
 
@@ -68,24 +54,27 @@ def in_background(work: Callable[[], T], name: str) -> "Future[T]":
 
 
 def new_event() -> threading.Event:
-    """Return an event for a busy path. gevent's own costs a fifth of a patched one."""
-    event: threading.Event = _greenlets().Event() if under_gevent() else threading.Event()
-    return event
+    """Return gevent's own event under gevent, and ``threading``'s elsewhere."""
+    return _gevent_event()() if under_gevent() else threading.Event()
 
 
 @cache
-def _greenlets() -> Any:
-    return importlib.import_module(".greenlets", __package__)
+def _gevent_event() -> Callable[[], Any]:
+    import gevent.event
+
+    class Event(gevent.event.Event):  # type: ignore[misc]
+        def wait(self, timeout: float | None = None) -> bool:
+            # gevent has a latecomer queue behind the waiters that it has yet to wake, and forgets
+            # it for good if those time out first.
+            return bool(self.is_set() or super().wait(timeout))
+
+    return Event
 
 
-def fall_in_step() -> None:
-    """Let the other greenlets that are ready come as far, before this one goes on.
-
-    A request's code outgrows the processor's cache, but each stage of it does not. So requests
-    that go through the stages together cost less.
-    """
-    if under_gevent():
-        sys.modules["gevent"].sleep(0)
+@cache
+def make_grpc_cooperate() -> None:
+    """Otherwise, under gevent, a call blocks every greenlet and a stream never returns."""
+    importlib.import_module("grpc.experimental.gevent").init_gevent()
 
 
 def loop_round() -> float:
@@ -99,7 +88,7 @@ def brief_lock() -> AbstractContextManager[object]:
 
 
 class Slots:
-    """A semaphore that never waits, and so is far cheaper than ``threading``'s."""
+    """A semaphore that never waits, and tells how many places are free."""
 
     def __init__(self, count: int) -> None:
         self.free = count

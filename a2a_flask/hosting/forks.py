@@ -9,9 +9,10 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, NoReturn
 
 from greenlet import gettrace, settrace
@@ -25,6 +26,17 @@ _served_at: set[object] = set()
 _mask: ContextVar[Iterable[int] | None] = ContextVar("a2a_flask.fork", default=None)
 #: Were they collected, their greenlets would run their ``finally`` blocks.
 _abandoned: list[object] = []
+
+
+@cache
+def expect_forks() -> None:
+    """Register the hooks, which do nothing until a handler has run.
+
+    Not left until then: a child runs hooks in the order of registration, and an earlier one that
+    starts a thread would let the parent's greenlets run.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_before, after_in_parent=_restore_mask, after_in_child=_in_child)
 
 
 class Guard:
@@ -46,6 +58,22 @@ class Guard:
 def withhold(listeners: Iterable[Any]) -> None:
     """Keep a server's sockets, and the connections that they accept, from the children."""
     _served_at.update(_port_or_path(listener) for listener in listeners)
+
+
+@contextmanager
+def as_prefork_child() -> Iterator[None]:
+    """Leave a TERM to the Celery worker's main process, and let the handler have children."""
+    from multiprocessing import current_process
+
+    # Not SIG_IGN, which the programs that a handler starts would inherit.
+    usual = signal.signal(signal.SIGTERM, lambda *_: None)
+    # multiprocessing refuses children to a daemon.
+    current_process().daemon = False
+    try:
+        yield
+    finally:
+        current_process().daemon = True
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _refuse_process_pools() -> None:
@@ -147,7 +175,3 @@ def _drop_served_sockets() -> None:
 def _port_or_path(connection: Any) -> object:
     address = connection.getsockname()
     return address[1] if isinstance(address, tuple) else address
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_restore_mask, after_in_child=_in_child)

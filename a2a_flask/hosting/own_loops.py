@@ -16,7 +16,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any, Final
 
-from greenlet import getcurrent, gettrace, settrace
+from greenlet import gettrace, settrace
 
 from .concurrency import under_gevent
 
@@ -57,9 +57,6 @@ class LeftLoopSweep:
 
 def _default_loop() -> Any:
     """Unlike ``get_event_loop()``, this makes none."""
-    # gevent notes on a greenlet each thread-local that it uses, and a first use is costly.
-    if not vars(getcurrent()) and under_gevent():
-        return None
     return getattr(getattr(_policy(), "_local", None), "_loop", None)
 
 

@@ -1,13 +1,13 @@
 """A process's hold on a running turn: the only way by which the turn writes."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Final, TypeVar
 
-from ..hosting import concurrency
 from ..hosting.calls import blocking, give_way, on_loop, pause, raise_if_coroutine
 from ..hosting.concurrency import brief_lock, loop_round, new_event, spawn
 from ..hosting.portal import Stopped
@@ -59,10 +59,10 @@ class _Held:
     def __init__(self, lock: AbstractContextManager[object], stopped: threading.Event) -> None:
         self._lock = lock
         self._stopped = stopped
-        self._pid = concurrency.pid
+        self._pid = os.getpid()
 
     def __enter__(self) -> None:
-        if concurrency.pid != self._pid:
+        if os.getpid() != self._pid:
             raise RuntimeError("A forked child cannot write to the task. Let its parent do that.")
         self._lock.__enter__()
         if self._stopped.is_set():

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from ..background import BEAT_SECONDS, Loop, to_the_beat
+from ..background import Loop
 from ..hosting.concurrency import brief_lock
 from ..store.base import Feed, Store, StoreError
 from ..store.records import Entry, Head
 
 _BUSY_PAUSE: Final = 0.01
 _QUIET_PAUSE: Final = 0.035
+_IDLE_PAUSE: Final = 0.125
 _BUSY_SECONDS: Final = 2
 _QUIET_SECONDS: Final = 5
 _PARK_AFTER_SECONDS: Final = 2
@@ -127,7 +128,7 @@ class Watcher:
             self._close_feed()
             # A task may have come while the feed was still open, and so have set nothing.
             if not self._channels:
-                self._needed.wait(to_the_beat(1))
+                self._needed.wait(1)
             self._needed.clear()
             return
         if self._feed is None:
@@ -153,7 +154,7 @@ class Watcher:
         if now - self._last_news < _BUSY_SECONDS:
             return _BUSY_PAUSE
         quiet_for = now - max(self._last_news, self._last_needed)
-        return _QUIET_PAUSE if quiet_for < _QUIET_SECONDS else to_the_beat(BEAT_SECONDS)
+        return _QUIET_PAUSE if quiet_for < _QUIET_SECONDS else _IDLE_PAUSE
 
     def _close_feed(self) -> None:
         feed, self._feed = self._feed, None

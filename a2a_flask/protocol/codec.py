@@ -1,4 +1,4 @@
-"""Messages to and from JSON values.
+"""Messages to and from JSON values, and copies of them.
 
 marshmallow's bookkeeping costs ten times the conversions themselves, so each schema is turned
 into a plain reader and writer over the same fields. Whatever the reader cannot take goes to the
@@ -7,13 +7,14 @@ schema, which alone words the errors.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from marshmallow import ValidationError, fields
 
 from . import jsontext
 from .errors import InvalidParamsError
 from .fields import Bytes, Enumeration, Repeated, Scalar, Value
+from .messages import JSON_NULL
 from .schemas import MessageSchema, camel_case, keeps_empty, schema_for, violations
 
 T = TypeVar("T")
@@ -44,6 +45,23 @@ def dump_raw(message: Any) -> dict[str, Any]:
     """Like ``dump``, but files are left for ``jsontext`` to encode as it writes."""
     document: dict[str, Any] = _writer(message.__class__, True)(message)
     return document
+
+
+def clone(value: T) -> T:
+    """Return a copy of a message, or of JSON, that shares nothing mutable with it."""
+    copy: Any = value
+    if type(copy) is list:
+        copy = list(map(clone, copy))
+    elif type(copy) is dict:
+        copy = {key: clone(member) for key, member in copy.items()}
+    elif names := getattr(type(value), "__dataclass_fields__", None):
+        copy = object.__new__(type(value))
+        for name in names:
+            member = getattr(value, name)
+            # These may be megabytes, for which a walk in Python would hold up the process.
+            is_json = name in ("data", "metadata") and member is not JSON_NULL
+            setattr(copy, name, jsontext.copy(member) if is_json else clone(member))
+    return cast(T, copy)
 
 
 @cache
@@ -91,33 +109,32 @@ def _field_reader(field: fields.Field[Any]) -> _Convert:
 
 @cache
 def _writer(model: Any, raw: bool) -> _Convert:
-    """Compiled, as a dataclass's methods are: a loop over the fields takes twice as long."""
-    lines = ["def write(message):", "    document = {}"]
-    scope: dict[str, Any] = {}
-    for name, field in schema_for(model).fields.items():
-        if isinstance(field, Repeated):
-            convert = _value_writer(field.inner, raw)
-            written = "[*value]" if convert is None else f"[*map(write_{name}, value)]"
-        else:
-            convert = _value_writer(field, raw)
-            written = "value" if convert is None else f"write_{name}(value)"
-        scope[f"write_{name}"] = convert
-        present = " is not None" if keeps_empty(field) else ""
-        lines.append(f"    if (value := message.{name}){present}:")
-        lines.append(f"        document[{camel_case(name)!r}] = {written}")
-    exec("\n".join([*lines, "    return document"]), scope)
-    write: _Convert = scope["write"]
+    writers = [
+        (name, camel_case(name), keeps_empty(field), _field_writer(field, raw))
+        for name, field in schema_for(model).fields.items()
+    ]
+
+    def write(message: Any) -> dict[str, Any]:
+        document = {}
+        for name, key, even_if_empty, convert in writers:
+            value = getattr(message, name)
+            if value is not None and (even_if_empty or value):
+                document[key] = convert(value)
+        return document
+
     return write
 
 
-def _value_writer(field: fields.Field[Any], raw: bool) -> _Convert | None:
-    """None for a value that is written as it is."""
+def _field_writer(field: fields.Field[Any], raw: bool) -> _Convert:
+    if isinstance(field, Repeated):
+        write_item = _field_writer(field.inner, raw)
+        return lambda items: list(map(write_item, items))
     if raw and isinstance(field, Bytes):
         return jsontext.file
     if isinstance(field, Enumeration):
         return field.names.__getitem__
     if isinstance(field, Scalar):
-        return None if type(field).write is Scalar.write else field.write
+        return field.write
     if isinstance(field, fields.Nested) and isinstance(field.schema, MessageSchema):
         return _writer(field.schema.model, raw)
     return lambda value: field.serialize("value", {"value": value})

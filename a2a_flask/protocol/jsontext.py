@@ -4,14 +4,13 @@ msgspec does the bulk of the work, several times faster than ``json``. But it re
 UTF-8, and writes NaN as null and a set as a list, so ``json`` sees to whatever is in doubt.
 """
 
-import gc
 import io
 import json
 import math
 import secrets
 import time
 from binascii import b2a_base64
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate
 from typing import Any, Final, TypeVar
@@ -54,7 +53,7 @@ def decode(body: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
         pass
     # It has a byte order mark, or a fault that is best put in the words of these two.
     try:
-        value = _without_collecting(json.loads, body)
+        value = json.loads(body)
         check(value, max_depth)
     except (RecursionError, TooDeepError):
         raise InvalidRequestError(str(TooDeepError(max_depth))) from None
@@ -65,7 +64,7 @@ def decode(body: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
 
 def parse(text: bytes) -> Any:
     """Parse JSON that this module wrote."""
-    return _without_collecting(msgspec.json.decode, text)
+    return msgspec.json.decode(text)
 
 
 def checked_copy(value: object) -> Any:
@@ -84,19 +83,8 @@ def checked_copy(value: object) -> Any:
 
 def copy(value: T) -> T:
     """Return a deep copy of a value that is known to be JSON."""
-    copied: T = _without_collecting(msgspec.to_builtins, value)
+    copied: T = msgspec.to_builtins(value)
     return copied
-
-
-def _without_collecting(build: Callable[[T], Any], source: T) -> Any:
-    """A search for garbage after every few hundred new lists takes longer than making them."""
-    if not gc.isenabled():
-        return build(source)
-    gc.disable()
-    try:
-        return build(source)
-    finally:
-        gc.enable()
 
 
 def _parse_within(text: bytes, max_depth: int) -> Any:

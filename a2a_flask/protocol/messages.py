@@ -1,6 +1,6 @@
 """What agents and their callers exchange: parts, messages, artifacts, tasks and events."""
 
-import os
+import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -32,18 +32,9 @@ _STATUS_SPEAKS: Final = PAUSED | {TaskState.FAILED, TaskState.REJECTED}
 Metadata: TypeAlias = dict[str, Any]
 
 
-_unused_noise: list[str] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unused_noise.clear)
-
-
 def random_hex() -> str:
-    """Sixteen digits from the system's generator, which is asked for many at once."""
-    while True:
-        try:
-            return _unused_noise.pop()
-        except IndexError:
-            _unused_noise.extend(os.urandom(2048).hex(" ", 8).split())
+    """Sixteen random digits."""
+    return secrets.token_hex(8)
 
 
 def new_id() -> str:

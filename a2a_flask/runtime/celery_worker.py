@@ -3,8 +3,8 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing import current_process
 from typing import Any
 
@@ -14,6 +14,7 @@ from celery.worker import state
 from celery.worker.request import Request
 
 from ..hosting.concurrency import spawn
+from ..hosting.forks import as_prefork_child
 from ..protocol.errors import TaskNotFoundError
 from ..settings import Settings
 from ..store.base import Store, StoreError
@@ -91,26 +92,12 @@ def refuse_another_store(store: Store, settings: Settings, task_id: str) -> None
 def run_waiting_turn(store: Store, supervisor: Supervisor, task_id: str, limit: float) -> None:
     """Run a turn, for ``limit`` seconds at most. Of all wake-ups for it, one wins the claim."""
     if current_process().daemon:
-        with _as_prefork_child():
+        with as_prefork_child():
             # Celery ends this process at the limit, and the handler with it.
             if attempt := _claim(store, supervisor, task_id):
                 _run_aside(supervisor, attempt, None)
     elif attempt := _claim(store, supervisor, task_id):
         _run_aside(supervisor, attempt, limit)
-
-
-@contextmanager
-def _as_prefork_child() -> Iterator[None]:
-    """Leave a TERM to the worker's main process, and let the handler have children."""
-    # Not SIG_IGN, which the programs that a handler starts would inherit.
-    usual = signal.signal(signal.SIGTERM, lambda *_: None)
-    # multiprocessing refuses children to a daemon.
-    current_process().daemon = False
-    try:
-        yield
-    finally:
-        current_process().daemon = True
-        signal.signal(signal.SIGTERM, usual)
 
 
 def _claim(store: Store, supervisor: Supervisor, task_id: str) -> Attempt | None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from ..hosting.concurrency import fall_in_step
 from ..log import lifecycle, notes
 from ..log.entries import agent_message, as_datetime, entry_for, event_in, status_entry
 from ..log.lineage import retried_as
@@ -196,7 +195,6 @@ class Intake:
     def _accept(
         self, submission: Submission, job: Job, blank: Receipt | None
     ) -> Subscription | None:
-        fall_in_step()
         change, row = job.change, job.change.row
         handler = self._router(row.scope).of_task(job.loaded.envelope.skill)
         if blank:

@@ -109,7 +109,7 @@ class LocalRunner(Runner):
         return min(self._supervisor.room, share - len(self._resumed))
 
     def resume(self, job: Job) -> Callable[[], object] | None:
-        # Never by way of the backlog, where a worker of an older version might find it.
+        # With no room it stays parked, and so takes no place in the backlog.
         attempt = self._supervisor.claim(job)
         if attempt is None:
             return None

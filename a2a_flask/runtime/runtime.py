@@ -11,7 +11,7 @@ from flask import Flask
 from .. import signals
 from ..background import Loop
 from ..hosting.concurrency import Slots, spawn
-from ..hosting.stalls import LOOK_SECONDS, Stalls
+from ..hosting.sockets import LOOK_SECONDS, Stalls
 from ..log import notes
 from ..log.claim import Claim
 from ..log.log import Events, Log

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Final
 
-from ..background import BEAT_SECONDS, Loop
+from ..background import Loop
 from ..hosting.concurrency import spawn
 from ..log import lifecycle, notes
 from ..log.entries import status_entry
@@ -19,6 +19,7 @@ from .jobs import Job
 from .runner import Runner
 from .supervisor import NoRoomError
 
+_POLL_SECONDS: Final = 0.125
 #: Few enough that a crowd of timers leaves the process time for its callers.
 _AT_ONCE: Final = 25
 
@@ -29,7 +30,7 @@ class Timers:
     def __init__(self, log: Log, runner: Runner, agents: Collection[str]) -> None:
         #: Whether timers are due that could not be seen to, so that the next poll should be soon.
         self.behind = False
-        self.loop = Loop("timers", self._poll, BEAT_SECONDS)
+        self.loop = Loop("timers", self._poll, _POLL_SECONDS)
         self._log = log
         self._store = log.store
         self._runner = runner

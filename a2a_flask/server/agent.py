@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args, overload
 
 from flask import Blueprint
 
+from ..hosting.forks import expect_forks
 from ..protocol.card import AgentCard, AgentExtension, AgentProvider, AgentSkill
 from ..protocol.operations import BY_LEGACY_NAME, BY_NAME
 from ..protocol.security import Scheme, SecurityScheme
@@ -80,6 +81,7 @@ class Agent:
         self.blueprint: Blueprint = make_blueprint(self._definition)
         #: Every caller's tasks, for the app's own views and scripts: submit, wake, cancel and more.
         self.tasks = AgentTasks(self._definition)
+        expect_forks()
 
     def __repr__(self) -> str:
         return f"<Agent {self._definition.card.name!r}>"

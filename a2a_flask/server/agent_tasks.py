@@ -11,8 +11,8 @@ from .. import tracing
 from ..log import lineage
 from ..log.notes import Envelope
 from ..log.snapshots import read_task
+from ..protocol.codec import clone
 from ..protocol.content import Content, as_parts, checked
-from ..protocol.copies import clone
 from ..protocol.errors import TaskNotFoundError, UnavailableError
 from ..protocol.forms import SKILL_ID
 from ..protocol.messages import Message, Role, Task

@@ -9,7 +9,8 @@ from typing import Final
 from flask import Request
 from werkzeug.sansio.utils import get_current_url
 
-from ..hosting.concurrency import Slots, fall_in_step
+from ..hosting.concurrency import Slots
+from ..hosting.sockets import HUNG_UP
 from ..protocol import operations as op
 from ..protocol.errors import (
     ExtensionSupportRequiredError,
@@ -21,7 +22,6 @@ from ..runtime.budget import Loan
 from ..store.records import Scope
 from ..tracing import TRACE_HEADERS
 from .auth import authenticate
-from .peer import HUNG_UP
 from .site import Mount
 
 MAX_ID_LENGTH: Final = 255
@@ -93,7 +93,6 @@ class Call:
     """A request, as the operations see it. Making one authenticates it, before any body is read."""
 
     def __init__(self, mount: Mount, request: Request) -> None:
-        fall_in_step()
         self.mount = mount
         self.agent = mount.agent
         self.request = request

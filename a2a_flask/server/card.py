@@ -18,9 +18,8 @@ from ..protocol.card import (
     AgentInterface,
     AgentSkill,
 )
-from ..protocol.codec import dump
+from ..protocol.codec import clone, dump
 from ..protocol.content import round_trip
-from ..protocol.copies import clone
 from ..protocol.forms import INPUT_EXTENSION
 from ..protocol.security import SecurityRequirement, SecurityScheme, StringList
 from ..protocol.signing import sign_as_served

@@ -20,11 +20,12 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound, default_exceptions
 from werkzeug.routing import BaseConverter, RoutingException
 
+from ..hosting import sockets
 from ..protocol import legacy
 from ..protocol import operations as op
 from ..protocol.card import CARD_PATH
 from ..turn.files import FILE_PATH
-from . import app_database, console, downloads, peer
+from . import app_database, console, downloads
 from .bindings import jsonrpc, rest
 from .bindings.bodies import limit_body
 from .bindings.errors import public_error
@@ -123,7 +124,7 @@ def _set_up(app: Flask) -> Site:
     site = app.extensions[EXTENSION] = Site(app)
     app.url_map.converters["a2a_task"] = _TaskId
     request_started.connect(_settle_routing, app)
-    peer.watch_replies(app)
+    sockets.watch_replies(app)
     got_request_exception.connect(_close_unsent_stream, app)
     app.cli.add_command(commands)
     add_monitoring(site)
@@ -200,7 +201,7 @@ def _settle_routing(app: Flask) -> None:
 
 def _prepare(site: Site, asked: Request) -> None:
     limit_body(asked, site.settings.max_body_bytes)
-    peer.watch_request(site, asked.environ)
+    sockets.watch_request(asked.environ, lambda: site.serving().stalls)
     app_database.watch(site.app, asked)
 
 

@@ -12,8 +12,8 @@ from ..log.snapshots import read_task
 from ..log.subscription import Subscription
 from ..protocol import requests as r
 from ..protocol.card import mode_covers
+from ..protocol.codec import clone
 from ..protocol.content import media_type_of
-from ..protocol.copies import clone
 from ..protocol.errors import ContentTypeNotSupportedError, InvalidParamsError, TaskNotFoundError
 from ..protocol.fold import fold, with_history
 from ..protocol.forms import JSON, form_in

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
-from ..protocol.copies import clone
+from ..protocol.codec import clone
 from ..protocol.json_schema import JsonSchema, Keys
 
 MAX_PROBLEMS: Final = 50

@@ -56,9 +56,6 @@ class RollCall:
 
     def _deadline(self, lease: LeaseRow, now: float, left: float, grace: float) -> float:
         """When a lease that is new to us runs out. It began between the last call and now."""
-        _, stated, milliseconds = lease.worker.partition("+")
-        if not (stated or lease.suspect):
-            # A process of version 1.0, whose lease may have any length.
-            return now + left
-        length = grace if lease.suspect else int(milliseconds) / 1000
+        # A stored name that states no length is that of a process which an upgrade has stopped.
+        length = grace if lease.suspect else int(lease.worker.partition("+")[2] or 0) / 1000
         return min(max(now + left, self._last_call + length), now + length)

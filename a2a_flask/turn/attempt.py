@@ -20,8 +20,8 @@ from ..log.notes import Saved, Workflow
 from ..log.snapshots import LoadedTask, Snapshotter
 from ..log.writer import Write
 from ..protocol import jsontext
+from ..protocol.codec import clone
 from ..protocol.content import Content
-from ..protocol.copies import clone
 from ..protocol.messages import Artifact, Message, Role, Task
 from ..protocol.states import PAUSED, TaskState
 from ..skills.routing import Handler

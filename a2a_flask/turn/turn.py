@@ -11,8 +11,8 @@ from marshmallow import Schema
 from ..hosting.branches import current_branch
 from ..hosting.calls import blocking
 from ..log.entries import as_datetime, event_in
+from ..protocol.codec import clone
 from ..protocol.content import Content, as_parts, checked, round_trip
-from ..protocol.copies import clone
 from ..protocol.fold import fold
 from ..protocol.messages import Artifact, Message, Part, Role, Task, time_of
 from ..skills import schema_of

@@ -69,13 +69,18 @@ def test_a_process_that_starts_after_the_clock_was_set_forward_gives_the_grace(o
     assert [newcomer.living(200) for _ in range(3)] == [{worker}] * 3
 
 
-@pytest.mark.parametrize("worker", ["new+600000", "of-version-1.0"])
-def test_a_lease_longer_than_our_own_is_honoured(open_at, url, worker):
+def test_a_lease_longer_than_our_own_is_honoured(open_at, url):
     store = open_at(url, lease=0.001)
-    store.renew(worker, 600)
+    store.renew(worker := new_worker_id(600), 600)
     for _ in range(4):
         assert store.living(0) == {worker}
         time.sleep(0.005)
+
+
+def test_a_stored_lease_that_states_no_length_runs_out(open_at, url):
+    store = open_at(url)
+    store.renew("of-format-1", 600)
+    eventually(lambda: not store.living(0))
 
 
 def test_processes_that_each_live_for_one_roll_call_bury_the_dead_between_them(open_at, url):

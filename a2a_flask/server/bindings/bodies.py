@@ -11,7 +11,6 @@ from flask import Request, Response
 from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import get_content_length
 
-from ...hosting.concurrency import fall_in_step
 from ...protocol import jsontext
 from ...protocol.errors import (
     ContentTypeNotSupportedError,
@@ -123,5 +122,4 @@ def json_response(
     first, second = next(pieces), next(pieces, None)
     # Only a reply with a large file in it has a second piece. That is encoded as it is sent.
     body = first if second is None else itertools.chain((first, second), pieces)
-    fall_in_step()
     return Response(body, status, list(headers), content_type=content_type)

@@ -14,6 +14,7 @@ import click
 from flask import request
 
 from ...hosting.concurrency import under_gevent
+from ...hosting.sockets import HUNG_UP
 from ...log.subscription import Subscription
 from ...protocol import jsontext, protobuf
 from ...protocol import operations as op
@@ -22,7 +23,6 @@ from ...protocol.errors import InvalidRequestError, UnsupportedOperationError
 from ...protocol.messages import StreamResponse
 from ..call import NOT_HTTP, Call
 from ..operations import perform
-from ..peer import HUNG_UP
 from ..site import Mount
 from .errors import error_headers, from_http_status, public_error, refusal_by_app
 

@@ -14,7 +14,6 @@ from tests.project.release.surface import surface
 from tests.support.receivers import Receiver
 
 RECORDS = {path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")}
-FIRST = RECORDS["1.0.0"]
 SETTINGS = {name.split()[1] for r in RECORDS.values() for name in r if name.startswith("setting ")}
 
 
@@ -48,7 +47,7 @@ def test_changes_to_the_real_package_are_noticed(monkeypatch):
     monkeypatch.setattr(a2a_flask, "__all__", set(a2a_flask.__all__) - {"delegate"})
     monkeypatch.delattr(Turn, "checkpoint")
     monkeypatch.setattr(Client, "cancel", lambda self, renamed: None)
-    broken = [line.partition(":")[0] for line in breaks(FIRST, surface())]
+    broken = [line.partition(":")[0] for line in breaks(RECORDS["1.1.0"], surface())]
     assert broken == ["a2a_flask.Client.cancel", "a2a_flask.Turn.checkpoint", "a2a_flask.delegate"]
 
 

@@ -1,11 +1,7 @@
-"""From the released commit itself to this code: its stored data, and its draining workers."""
+"""From the released commit itself to this code: what it stored opens, and goes on."""
 
-import itertools
 import shutil
-import signal
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -58,14 +54,11 @@ class Installation:
     def start(self, database, **keywords):
         return self._gunicorn(
             app="tests.project.release.upgraded:create_app()",
-            arguments=["--pythonpath", str(self._link.parent), "--graceful-timeout", "600"],
+            arguments=["--pythonpath", str(self._link.parent)],
             STAGE=str(self.stage.folder),
             A2A_DATABASE_URL=database,
             **{**CONFIG, **keywords},
         )
-
-    def runs(self, task):
-        return (self.stage.folder / f"{task.id}.runs").read_text().split()
 
 
 @pytest.fixture
@@ -137,73 +130,3 @@ def test_a_release_of_format_2_refuses_a_migrated_store(gunicorn, tmp_path, new_
     server = installation.start(database, ready=False)
     assert server.wait() != 0
     assert "knows only up to 2" in server.log
-
-
-def keep_sending(url, caller, stop, answered):
-    """Add each task to ``answered``, with the text that it must have."""
-    with Client(url) as client:
-        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-            word = f"{caller}-{number}"
-            answered.append((client.send(f"nap {word}"), f"nap {word}"))
-            with client.stream(f"spell {word}") as stream:
-                answered.append((stream.result(), word))
-            asked = client.send(f"ask {word}")
-            answered.append((client.send("Friday", task=asked), f"Friday in {word}"))
-
-
-@pytest.mark.parametrize(
-    "kind",
-    ["sqlite", *(pytest.param(k, marks=pytest.mark.slow) for k in ("postgres", "mysql", "redis"))],
-)
-def test_a_hup_from_the_release_under_load_loses_nothing(installation, new_database, stack, kind):
-    database, stop, answered = new_database(kind), threading.Event(), []
-    server = installation.start(database, workers=2, A2A_LEASE_SECONDS=3, A2A_DRAIN_SECONDS=500)
-    client = stack.enter_context(Client(server.url))
-    # This turn keeps an old worker draining, with its recovery and backlog loops running.
-    holding = client.send("hold", wait=False)
-    installation.stage.reached("holding")
-    client.close()
-    pool = stack.enter_context(ThreadPoolExecutor())
-    stack.callback(stop.set)
-    load = [pool.submit(keep_sending, server.url, n, stop, answered) for n in range(4)]
-
-    def let_load_run():
-        goal = len(answered) + 30
-        eventually(lambda: len(answered) >= goal or any(each.done() for each in load))
-
-    let_load_run()
-    old_workers = set(server.children())
-    installation.upgrade()
-    server.signal(signal.SIGHUP)
-    # gunicorn's old workers go on accepting for a while, beside the new ones.
-    eventually(lambda: not old_workers & server.listeners())
-    assert code_of(server) == "new"
-
-    client = stack.enter_context(Client(server.url))
-    parked = [client.send("wait", wait=False) for _ in range(6)]
-    for task in parked[:3]:
-        requests.post(f"{server.url}/wake/{task.id}", timeout=30).raise_for_status()
-        assert client.wait(task, timeout=30).state is TaskState.INPUT_REQUIRED
-    # A dead process's turn would be taken over by now, so a parked task would have been too.
-    with closing(open_store(Address.parse(database), 3)) as store:
-        store.renew("passer-by", 0.1)
-        eventually(lambda: "passer-by" not in store.living(1))
-    let_load_run()
-    assert old_workers & set(server.children()), "an old worker is still draining"
-
-    installation.stage.mark("go")
-    eventually(lambda: not old_workers & set(server.children()))
-    stop.set()
-    for each in load:
-        each.result(60)
-    assert texts(client.get_task(holding)) == ["begun on old", "ended on old"]
-    for task in parked:
-        requests.post(f"{server.url}/wake/{task.id}", timeout=30).raise_for_status()
-        assert client.send("Yes", task=client.wait(task, timeout=30)).text == "wait"
-        assert set(installation.runs(task)) == {"new"}
-    for task, text in answered:
-        assert (task.state, task.text) == (TaskState.COMPLETED, text)
-        assert client.get_task(task).text == text
-    naps = {tuple(installation.runs(task)) for task, text in answered if text.startswith("nap")}
-    assert naps == {("old",), ("new", "new")}
-    assert len(list(client.list_tasks(page_size=100))) == len(answered) + len(parked) + 1

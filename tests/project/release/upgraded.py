@@ -1,4 +1,4 @@
-"""An app that runs on release 1.0.0 and on this code. Only on this code do its handlers wait."""
+"""An app that runs on release 1.0.0 and on this code. Only on this code does it nap."""
 
 import time
 from pathlib import Path
@@ -12,8 +12,6 @@ CODE = "new" if hasattr(Turn, "step") else "old"
 
 def act(turn):
     folder = Path(current_app.config["STAGE"])
-    with (folder / f"{turn.task.id}.runs").open("a") as runs:
-        runs.write(f"{CODE}\n")
     if city := turn.memory.get("city"):
         return f"{turn.text} in {city}"
     command, _, rest = turn.text.partition(" ")
@@ -28,9 +26,6 @@ def act(turn):
         return hold(turn, folder)
     if command == "nap" and CODE == "new":
         turn.wait_until(0.1)
-    if command == "wait" and CODE == "new":
-        turn.wait_for("go")
-        turn.ask("Sure?")
     return turn.message.parts
 
 
@@ -52,9 +47,4 @@ def create_app():
     app.config.from_prefixed_env()
     app.register_blueprint(agent.blueprint)
     app.add_url_rule("/code", "code", lambda: CODE)
-
-    @app.post("/wake/<task_id>")
-    def wake(task_id):
-        return {"woken": agent.tasks.wake(task_id, "go")}
-
     return app
