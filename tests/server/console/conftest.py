@@ -38,8 +38,11 @@ def url(app):
 
 
 @pytest.fixture(scope="package")
-def tab():
+def tab(pytestconfig):
     """A tab, and what went wrong in it: uncaught errors, dialogs and breaches of the policy."""
+    if pytestconfig.getoption("quick"):
+        # Playwright would start its process in a greenlet, where a skip ends no test.
+        pytest.skip("needs a browser")
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         missing("Chromium is not on the PATH")
     with sync_playwright() as playwright:
