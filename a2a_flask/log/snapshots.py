@@ -130,7 +130,7 @@ class Snapshot(Struct):
         if first >= lacking:
             return with_history(task, length)
         names = list(map(notes.history_page, range(first // PAGE_MESSAGES, self.pages)))
-        stored = store.named_notes(row.id, names)
+        stored = store.notes(row.id, names)
         if len(stored) == len(names):
             earlier = [load(Message, each) for name in names for each in parse(stored[name])]
         else:  # compacted since its head was read
@@ -173,7 +173,7 @@ def read(store: Store, row: TaskRow, *, artifacts: bool = True) -> Snapshot:
     stored = {}
     if row.seq > SHORT_LOG and row.phase is not Phase.COMPACTED:
         names = [notes.SNAPSHOT, notes.ARTIFACTS] if artifacts else [notes.SNAPSHOT]
-        stored = store.named_notes(row.id, names)  # at one moment, so that the two agree
+        stored = store.notes(row.id, names)  # at one moment, so that the two agree
     return Snapshot.from_notes(stored, row.seq).caught_up(store, row, artifacts)
 
 

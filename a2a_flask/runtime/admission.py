@@ -18,15 +18,15 @@ from ..protocol.fold import fold
 from ..protocol.states import TaskState
 from ..skills.routing import Router
 from ..store.base import PAGE, StoreError
-from ..store.records import Change, Crowd, Phase, Search, TaskRow
+from ..store.records import Change, Phase, Quota, Search, TaskRow
 from .jobs import Job
 from .runner import LocalRunner, Runner
 from .tasks import Tasks
 
 MAX_HELD: Final = 1000
 _RACES: Final = 50
-_ALONE: Final = (Crowd.ACTIVE, 1)
-_RULES: Final = {"allow": (), "queue": (_ALONE, (Crowd.HELD, 1))}
+_ALONE: Final = (Quota.ACTIVE, 1)
+_RULES: Final = {"allow": (), "queue": (_ALONE, (Quota.HELD, 1))}
 
 
 class Admission:
@@ -42,7 +42,7 @@ class Admission:
     ) -> None:
         self._routers = routers
         self._max_open = max_open
-        self._own_limit = () if max_open is None else ((Crowd.OPEN, max_open),)
+        self._own_limit = () if max_open is None else ((Quota.OPEN, max_open),)
         self._log = log
         self._store = log.store
         self._runner = runner
@@ -75,7 +75,7 @@ class Admission:
                 for rival in rivals:
                     self._tasks.try_to_cancel(rival, notices.SUPERSEDED)
                 continue
-            self._refuse_if_full(row, Crowd.OPEN, self._max_open, "tasks that have not ended")
+            self._refuse_if_full(row, Quota.OPEN, self._max_open, "tasks that have not ended")
             # A conversation is in the order of its ids, so one that was overtaken needs a later id.
             if any(rival.id > row.id and rival.phase is not Phase.HELD for rival in rivals):
                 return None
@@ -106,8 +106,8 @@ class Admission:
         searches = (Search(row.scope, row.context_id, state) for state in states)
         return [rival for search in searches for rival in self._store.search(search, None, PAGE)]
 
-    def _refuse_if_full(self, row: TaskRow, crowd: Crowd, most: int | None, what: str) -> None:
-        if most is not None and self._store.count_crowd(row, crowd) >= most:
+    def _refuse_if_full(self, row: TaskRow, quota: Quota, most: int | None, what: str) -> None:
+        if most is not None and self._store.quota_used(row, quota) >= most:
             raise RateLimitedError(f"You have reached the limit of {most} {what}", retry_after=5)
 
     def _reject(self, job: Job) -> Callable[[], object] | None:
@@ -129,16 +129,16 @@ class Admission:
         if job.loaded.envelope.secrets and isinstance(self._runner, LocalRunner):
             raise UnavailableError(notices.BUSY, retry_after=1)
         change = job.change
-        self._refuse_if_full(change.row, Crowd.HELD, MAX_HELD, "tasks queued in one conversation")
+        self._refuse_if_full(change.row, Quota.HELD, MAX_HELD, "tasks queued in one conversation")
         held = change.followed_by(lifecycle.HOLD.apply(change.row), [])
-        held.limits = (*self._own_limit, (Crowd.HELD, MAX_HELD))
+        held.limits = (*self._own_limit, (Quota.HELD, MAX_HELD))
         # Its forerunner may have come to rest just too early to see it.
         return None if self._log.commit(held) is None else partial(self._advance, held.row)
 
     def _advance(self, row: TaskRow) -> None:
         store = self._store
         with suppress(StoreError, UnavailableError, TaskNotFoundError):  # left to the sweep
-            while (first := store.first_held(row)) and not store.count_crowd(row, Crowd.ACTIVE):
+            while (first := store.first_held(row)) and not store.quota_used(row, Quota.ACTIVE):
                 change = Change.between(first, lifecycle.ADMIT.apply(first))
                 change.limits = (_ALONE,)
                 if set_going := self._runner.submit(Job.load(store, first, change)):

@@ -61,7 +61,7 @@ def enrol(
                 )
     if changed := set(agents.items()) - known:
         outdated = {fact for fact in known - set(agents.items()) if fact[0] in agents}
-        store.figures.update(
+        store.counters.update(
             {_name(_TRAITS, agent, json.dumps(traits)): 1 for agent, traits in changed},
             {_name(_TRAITS, agent, json.dumps(traits)): 0 for agent, traits in outdated},
         )
@@ -70,7 +70,7 @@ def enrol(
 def note_served(store: Store, agents: Collection[str]) -> None:
     """Remember when a real server, and not a test, first served these agents."""
     if new := set(agents) - {agent for agent, _ in _recall(store, _SERVED)}:
-        store.figures.update({_name(_SERVED, agent, str(now())): 1 for agent in new}, {})
+        store.counters.update({_name(_SERVED, agent, str(now())): 1 for agent in new}, {})
 
 
 def was_served(store: Store, agents: Collection[str], before: int) -> bool:
@@ -106,7 +106,7 @@ class DefaultFolder(FileStore):
         stored = super().put(*args, **options)
         if unmarked:
             (self._folder / (mark := f".folder-{secrets.token_hex(8)}")).touch(0o600)
-            self._store.figures.update({_name(_FOLDER, agent, mark): 1 for agent in unmarked}, {})
+            self._store.counters.update({_name(_FOLDER, agent, mark): 1 for agent in unmarked}, {})
         return stored
 
     def find(self, *args: Any, **options: Any) -> Any:
@@ -116,7 +116,7 @@ class DefaultFolder(FileStore):
 
 
 def _recall(store: Store, kind: str) -> list[tuple[str, str]]:
-    names = map(json.loads, store.figures.counters())
+    names = map(json.loads, store.counters.read())
     return [(agent, key) for each, agent, key in names if each == kind]
 
 

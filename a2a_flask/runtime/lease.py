@@ -33,9 +33,9 @@ class Lease:
 
     def resign(self) -> None:
         if self._good_until:
-            self._store.resign(self.worker)
+            self._store.leases.resign(self.worker)
 
     def _renew(self) -> None:
         started = time.monotonic()
-        self._store.renew(self.worker, self.seconds)
+        self._store.leases.renew(self.worker, self.seconds)
         self._good_until = started + self.seconds

@@ -13,8 +13,7 @@ from typing import Final, NamedTuple
 from ..background import Loop
 from ..hosting.concurrency import brief_lock
 from ..protocol.states import TaskState
-from ..store.base import Store, StoreError
-from ..store.figures import Figures
+from ..store.base import CounterStore, Store, StoreError
 from ..store.records import Entry, Phase, TaskRow
 from .lease import Lease
 
@@ -55,10 +54,10 @@ Totals = defaultdict[Series, Counter[str | float]]
 class Meter:
     """Counts in memory, which is cheap, and flushes the counts six times a lease."""
 
-    def __init__(self, figures: Figures, lease: Lease, *, enabled: bool) -> None:
+    def __init__(self, counters: CounterStore, lease: Lease, *, enabled: bool) -> None:
         #: The subscriptions behind the streams that callers have open here.
         self.streams: set[object] = set()
-        self._figures = figures
+        self._counters = counters
         self._worker = lease.worker
         self._enabled = enabled
         self._lock = brief_lock()
@@ -116,7 +115,7 @@ class Meter:
             return
         self._stored_streams += streams  # A write that fails may have been made.
         try:
-            self._figures.update({_name(*key): n for key, n in pending.items()}, levels)
+            self._counters.update({_name(*key): n for key, n in pending.items()}, levels)
         except StoreError:
             with self._lock:
                 self._pending.update(pending)
@@ -139,13 +138,13 @@ class Meter:
 def read_totals(store: Store) -> Totals:
     """Return what all processes have flushed, without the streams of those that have died."""
     totals: Totals = defaultdict(Counter)
-    for name, value in store.figures.counters().items():
+    for name, value in store.counters.read().items():
         metric, agent, key = json.loads(name)
         totals[Series(metric, agent)][key] = value
     streams = totals[Series(Metric.STREAMS)]
-    living = {worker for worker, left in store.lease_times().items() if left > 0}
+    living = {worker for worker, left in store.leases.seconds_left().items() if left > 0}
     if dead := streams.keys() - living:
-        store.figures.update({}, {_name(Metric.STREAMS, "", worker): 0 for worker in dead})
+        store.counters.update({}, {_name(Metric.STREAMS, "", worker): 0 for worker in dead})
         for worker in dead:
             del streams[worker]
     return totals

@@ -22,7 +22,7 @@ def recover(log: Log, lease: Lease, supervisor: Supervisor, runner: Runner) -> N
     store, routers = log.store, supervisor.routers
     # In this order: a process that appears between the two reads owns none of these rows.
     running = [row for agent in routers for row in store.each_in_phase(agent, Phase.RUNNING)]
-    living = store.living(lease.seconds / 3)
+    living = store.leases.living(lease.seconds / 3)
 
     def orphaned(row: TaskRow) -> bool:
         if row.owner == lease.worker:

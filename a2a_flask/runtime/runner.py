@@ -62,7 +62,10 @@ class Runner(ABC):
             ahead = len(self._being_queued)
             self._being_queued.add(row.fence)
         try:
-            if self._store.count_waiting(row.scope.agent) + ahead >= self._settings.max_backlog:
+            if (
+                self._store.count_in_phase(row.scope.agent, Phase.WAITING) + ahead
+                >= self._settings.max_backlog
+            ):
                 raise UnavailableError(_AT_CAPACITY, retry_after=1)
             return self._log.commit(change) is not None
         finally:

@@ -73,7 +73,7 @@ class Runtime:
             settings.database_url, seconds, migrate=settings.auto_migrate
         )
         self.lease = lease = Lease(store, seconds)
-        self.meter = meter = Meter(store.figures, lease, enabled=bool(settings.metrics_path))
+        self.meter = meter = Meter(store.counters, lease, enabled=bool(settings.metrics_path))
         events = Events(
             commit_timed=meter.committed,
             entries_committed=self._entries_committed,

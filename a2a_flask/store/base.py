@@ -4,20 +4,19 @@ import heapq
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Final
 
-from .figures import Figures
-from .leases import LeaseRow, RollCall
+from .leases import LeaseStore
 from .records import (
     Attachments,
     Change,
-    Crowd,
     Entry,
     Head,
     Phase,
     Position,
+    Quota,
     Receipt,
     Scope,
     Search,
@@ -74,16 +73,62 @@ class Feed(ABC):
     def close(self) -> None: ...
 
 
-class Store(ABC):
-    """Tasks, their logs and webhooks, and the leases of the processes that serve them.
+class WebhookStore(ABC):
+    """The tasks' webhooks, and when each is due. A ``Change`` can add them too."""
 
-    Methods are safe to call from any thread or greenlet, and raise only ``StoreError``.
+    @abstractmethod
+    def of_task(self, task_id: str) -> list[Webhook]:
+        """A task's webhooks, ordered by key."""
+
+    @abstractmethod
+    def put(self, webhook: Webhook) -> bool:
+        """Add a webhook, or replace that of its key. False if the task has too many others.
+
+        A replacement keeps the stored cursor, which may be moving, so that nothing is skipped or
+        merged anew. It goes back only to repeat the last delivery, if its ``sending`` names that.
+        """
+
+    @abstractmethod
+    def update(self, webhook: Webhook, expect: str) -> bool:
+        """Save a webhook's progress and config if its fence is still ``expect``.
+
+        One that would go idle although its task's log has grown is left due instead.
+        """
+
+    @abstractmethod
+    def delete(self, task_id: str, key: str) -> None: ...
+
+    @abstractmethod
+    def due(
+        self, agent: str, until: int, skip_origins: Collection[str], limit: int
+    ) -> list[Webhook]:
+        """The longest overdue first."""
+
+    @abstractmethod
+    def count_due(self, agent: str, earliest: int, latest: int) -> int:
+        """How many webhooks are due between two times, both included."""
+
+
+class CounterStore(ABC):
+    """Named counters that all processes share."""
+
+    @abstractmethod
+    def read(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def update(self, added: Mapping[str, int], levels: Mapping[str, int]) -> None:
+        """Add to some counters and set others, all at once. One that is set to 0 is removed."""
+
+
+class Store(ABC):
+    """Tasks with their logs, notes and timers. Webhooks, leases and counters are parts of it.
+
+    Its methods and its parts' are safe in any thread or greenlet, and raise only ``StoreError``.
     """
 
-    figures: Figures
-
-    def __init__(self) -> None:
-        self._roll_call = RollCall(self._leases, self._lapse)
+    webhooks: WebhookStore
+    leases: LeaseStore
+    counters: CounterStore
 
     @abstractmethod
     def migrate(self) -> int:
@@ -117,15 +162,16 @@ class Store(ABC):
         """The next page of a log; empty at its end."""
 
     @abstractmethod
-    def notes(self, task_id: str, *, bulky: bool = True) -> dict[str, bytes]:
-        """A task's notes, with or without those whose names begin with ``BULKY``."""
+    def notes(
+        self, task_id: str, names: Sequence[str] | None = None, *, bulky: bool = True
+    ) -> dict[str, bytes]:
+        """Those of the named notes that a task has. Up to ``PAGE`` are read at one moment.
 
-    @abstractmethod
-    def named_notes(self, task_id: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Those of these notes that a task has. Up to ``PAGE`` are read at one moment."""
+        With no names: all its notes, with or without those whose names begin with ``BULKY``.
+        """
 
     def note(self, task_id: str, name: str) -> bytes | None:
-        return self.named_notes(task_id, [name]).get(name)
+        return self.notes(task_id, [name]).get(name)
 
     @abstractmethod
     def settle(self, row: TaskRow, name: str, body: bytes) -> bool:
@@ -143,7 +189,8 @@ class Store(ABC):
         """The times, by task, of the earliest timers that are due ``ahead`` ms from now."""
 
     @abstractmethod
-    def count_crowd(self, row: TaskRow, crowd: Crowd) -> int: ...
+    def quota_used(self, row: TaskRow, quota: Quota) -> int:
+        """How many tasks count towards this quota of the row's caller or context."""
 
     @abstractmethod
     def first_held(self, row: TaskRow) -> TaskRow | None:
@@ -178,8 +225,8 @@ class Store(ABC):
     ) -> list[TaskRow]:
         """An agent's tasks of every caller, by the time of their last update."""
 
-    def count_waiting(self, agent: str) -> int:
-        return self.figures.tasks(agent, Phase.WAITING)
+    @abstractmethod
+    def count_in_phase(self, agent: str, phase: Phase) -> int: ...
 
     @abstractmethod
     def feed(self) -> Feed: ...
@@ -187,61 +234,6 @@ class Store(ABC):
     @abstractmethod
     def prune_feed(self) -> None:
         """Drop the news that was already there at the previous call, if the store keeps any."""
-
-    @abstractmethod
-    def renew(self, worker: str, lease: float) -> None:
-        """Note that a process is alive for ``lease`` more seconds, by the store's clock."""
-
-    @abstractmethod
-    def resign(self, worker: str) -> None: ...
-
-    @abstractmethod
-    def _leases(self) -> list[tuple[LeaseRow, float]]:
-        """Every lease, and the seconds that it has left by the store's clock."""
-
-    @abstractmethod
-    def _lapse(self, lease: LeaseRow, grace: float) -> bool:
-        """Start a lease's grace, or delete one that has had it. False if it has changed since."""
-
-    def lease_times(self) -> dict[str, float]:
-        """The seconds that each process's lease has left. Unlike ``living``, it ends none."""
-        return {lease.worker: left for lease, left in self._leases()}
-
-    def living(self, grace: float) -> set[str]:
-        """The processes that may still own tasks.
-
-        One whose lease has run out gets ``grace`` seconds more from when that is first noticed.
-        After an outage, then, all have time to renew before any is taken for dead.
-        """
-        return self._roll_call.take(grace)
-
-    @abstractmethod
-    def webhooks(self, task_id: str) -> list[Webhook]:
-        """A task's webhooks, ordered by key."""
-
-    @abstractmethod
-    def put_webhook(self, webhook: Webhook) -> bool:
-        """Add a webhook, or replace that of its key. False if the task has too many others.
-
-        A replacement keeps the stored cursor, which may be moving, so that nothing is skipped or
-        merged anew. It goes back only to repeat the last delivery, if its ``sending`` names that.
-        """
-
-    @abstractmethod
-    def update_webhook(self, webhook: Webhook, expect: str) -> bool:
-        """Save a webhook's progress and config if its fence is still ``expect``.
-
-        One that would go idle although its task's log has grown is left due instead.
-        """
-
-    @abstractmethod
-    def delete_webhook(self, task_id: str, key: str) -> None: ...
-
-    @abstractmethod
-    def due_webhooks(
-        self, agent: str, until: int, skip_origins: Collection[str], limit: int
-    ) -> list[Webhook]:
-        """The longest overdue first."""
 
     def log(self, row: TaskRow, *, after: int = 0, artifacts: bool = True) -> Iterator[Entry]:
         """A log up to the row's last entry, a page at a time.

@@ -55,9 +55,9 @@ class Copy:
     def _require_two_stores(self) -> None:
         """Two URLs may name one database, so this leaves a mark in one and looks in the other."""
         # As a lease that has run out, it holds up nobody if this process dies here.
-        self._target.renew(mark := new_worker_id(0), -1)
-        same = mark in self._source.lease_times()
-        self._target.resign(mark)
+        self._target.leases.renew(mark := new_worker_id(0), -1)
+        same = mark in self._source.leases.seconds_left()
+        self._target.leases.resign(mark)
         if same:
             raise CopyError("The target is the source itself.")
 
@@ -161,7 +161,7 @@ class Copy:
 
 def require_idle(store: Store, role: str) -> None:
     """Raise if any process serves from the store."""
-    if left := [seconds for seconds in store.lease_times().values() if seconds > 0]:
+    if left := [seconds for seconds in store.leases.seconds_left().values() if seconds > 0]:
         raise CopyError(
             f"Workers are alive on the {role} ({len(left)}). Stop every gunicorn, Celery and gRPC "
             f"process that uses it. One that was killed counts for {math.ceil(max(left))} s more."

@@ -7,7 +7,7 @@ time left is read only once for each renewal, and then runs out on this process'
 import math
 import secrets
 import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 
@@ -25,20 +25,38 @@ def new_worker_id(lease: float) -> str:
     return f"{secrets.token_hex(12)}+{round(lease * 1000)}"
 
 
-class RollCall:
-    """Finds the processes that are alive, by watching their leases from one call to the next."""
+class LeaseStore(ABC):
+    """The leases of all processes. It finds the living by watching them from call to call."""
 
-    def __init__(
-        self,
-        read: Callable[[], list[tuple[LeaseRow, float]]],
-        lapse: Callable[[LeaseRow, float], bool],
-    ) -> None:
-        self._read = read
-        self._lapse = lapse
+    def __init__(self) -> None:
         self._deadlines: dict[LeaseRow, float] = {}
         self._last_call = -math.inf
 
-    def take(self, grace: float) -> set[str]:
+    @abstractmethod
+    def renew(self, worker: str, lease: float) -> None:
+        """Note that a process is alive for ``lease`` more seconds, by the store's clock."""
+
+    @abstractmethod
+    def resign(self, worker: str) -> None: ...
+
+    @abstractmethod
+    def _read(self) -> list[tuple[LeaseRow, float]]:
+        """Every lease, and the seconds that it has left by the store's clock."""
+
+    @abstractmethod
+    def _lapse(self, lease: LeaseRow, grace: float) -> bool:
+        """Start a lease's grace, or delete one that has had it. False if it has changed since."""
+
+    def seconds_left(self) -> dict[str, float]:
+        """The seconds that each process's lease has left. Unlike ``living``, it ends none."""
+        return {lease.worker: left for lease, left in self._read()}
+
+    def living(self, grace: float) -> set[str]:
+        """The processes that may still own tasks.
+
+        One whose lease has run out gets ``grace`` seconds more from when that is first noticed.
+        After an outage, then, all have time to renew before any is taken for dead.
+        """
         began = time.monotonic()
         leases = self._read()
         now = time.monotonic()

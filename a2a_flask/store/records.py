@@ -176,8 +176,8 @@ class Attachments:
     timer: Timer | None = None
 
 
-class Crowd(Enum):
-    """Some of the tasks that a task stands among, by their phases."""
+class Quota(Enum):
+    """What a limit on tasks counts. The value is the phases of those tasks."""
 
     #: Its caller's tasks that have not ended.
     OPEN = tuple(sorted(OPEN_PHASES))
@@ -212,8 +212,8 @@ class Change(Struct):
     #: Parks the task. If the note that it awaits is there already, it is due at once.
     timer: Timer | None = None
     drops_timer: bool = False
-    #: The change is refused if one of these crowds has as many tasks as that already.
-    limits: tuple[tuple[Crowd, int], ...] = ()
+    #: The change is refused if one of these quotas already counts that many tasks.
+    limits: tuple[tuple[Quota, int], ...] = ()
     #: The webhooks that a new task takes over from a failed one.
     inherited: list[Webhook] = []
 

@@ -100,14 +100,14 @@ class WebhookConfigs:
         if row.state in AT_REST:
             # A receiver that comes just too late still learns how the task came to rest.
             webhook = webhook._replace(delivered=row.seq - 1, sending=row.seq)
-        if not self._store.put_webhook(webhook):
+        if not self._store.webhooks.put(webhook):
             raise InvalidParamsError(_TOO_MANY)
         return self.describe(webhook).config
 
     def for_message(self, receiver: Receiver, row: TaskRow) -> Webhook:
         """The record to commit with a message, whose entry is the row's last."""
         webhook = self._record(receiver, row)._replace(delivered=row.seq - 1)
-        stored = self._store.webhooks(row.id) if row.seq > 1 else []
+        stored = self._store.webhooks.of_task(row.id) if row.seq > 1 else []
         if sum(other.key != webhook.key for other in stored) >= MAX_WEBHOOKS:
             raise InvalidParamsError(_TOO_MANY)
         return webhook
@@ -115,7 +115,7 @@ class WebhookConfigs:
     def inherited(self, failed: TaskRow, row: TaskRow) -> list[Webhook]:
         """A failed task's webhooks as records of its retry, whose whole log they are owed."""
         records = []
-        for old in filterfalse(is_spent, self._store.webhooks(failed.id)):
+        for old in filterfalse(is_spent, self._store.webhooks.of_task(failed.id)):
             receiver = self.describe(old)
             if receiver.config.id == _default_id(receiver, failed):
                 receiver.config.id = ""
@@ -140,11 +140,13 @@ class WebhookConfigs:
         )
 
     def list(self, row: TaskRow) -> list[TaskPushNotificationConfig]:
-        configs = (self.describe(webhook).config for webhook in self._store.webhooks(row.id))
+        configs = (
+            self.describe(webhook).config for webhook in self._store.webhooks.of_task(row.id)
+        )
         return sorted(configs, key=lambda config: config.id)
 
     def delete(self, row: TaskRow, config_id: str) -> None:
-        self._store.delete_webhook(row.id, digest(config_id))
+        self._store.webhooks.delete(row.id, digest(config_id))
 
     def describe(self, webhook: Webhook) -> Receiver:
         """The receiver without its token and credentials."""
@@ -189,10 +191,12 @@ def erase_spent_secrets(store: Store, row: TaskRow) -> None:
     # A failed task's are owed to its retry.
     if row.state is TaskState.FAILED and not retried_as(store, row):
         return
-    for webhook in store.webhooks(row.id):
+    for webhook in store.webhooks.of_task(row.id):
         if webhook.due in (None, NEVER) and not is_spent(webhook):
             config = jsontext.encode({**json.loads(webhook.config), "secrets": None})
-            store.update_webhook(webhook._replace(config=config, fence=random_hex()), webhook.fence)
+            store.webhooks.update(
+                webhook._replace(config=config, fence=random_hex()), webhook.fence
+            )
 
 
 def is_spent(webhook: Webhook) -> bool:

@@ -154,7 +154,7 @@ class Deliveries:
         if not (room := shares.room):
             return False
         crowded, passed_over = shares.crowded(), False
-        for webhook in self._store.due_webhooks(agent, records.now(), crowded, room):
+        for webhook in self._store.webhooks.due(agent, records.now(), crowded, room):
             if shares.take(webhook):
                 spawn(partial(self._serve, agent, webhook), "webhook")
             else:
@@ -193,7 +193,7 @@ class Deliveries:
 
     def _save(self, webhook: Webhook) -> Webhook:
         saved = webhook._replace(fence=random_hex())
-        if not self._store.update_webhook(saved, webhook.fence):
+        if not self._store.webhooks.update(saved, webhook.fence):
             raise _TakenOverError
         return saved
 

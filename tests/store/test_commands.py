@@ -91,7 +91,7 @@ def test_commands_claim_no_work(a2a, stored, admin_app):
     assert "SUBMITTED" in a2a("tasks")
     runtime = admin_app.extensions["a2a_flask"].runtime
     assert not runtime.serving
-    assert runtime.store.living(1) == set()
+    assert runtime.store.leases.living(1) == set()
 
 
 @on_sql_and_redis
@@ -154,7 +154,7 @@ def test_failing_webhooks_are_listed_without_their_secrets(a2a, client_for, serv
     eventually(lambda: first_column(a2a("webhooks")) == [task.id])
 
     store = open_at(url)
-    store.put_webhook(store.webhooks(task.id)[0]._replace(due=NEVER, fence="given-up"))
+    store.webhooks.put(store.webhooks.of_task(task.id)[0]._replace(due=NEVER, fence="given-up"))
     line = a2a("webhooks").splitlines()[1]
     assert line.split()[:3] == [task.id, "orders", receiver]
     assert line.endswith("gave up")

@@ -49,45 +49,45 @@ def test_a_feed_goes_on_after_old_news_is_dropped(store, peer):
 
 def test_a_process_lives_from_its_renewal_until_it_resigns(store, peer):
     for worker in ("stays", "leaves", "leaves"):
-        store.renew(worker, 3600)
-    assert {"stays", "leaves"} <= peer.living(0)
-    store.resign("leaves")
-    assert {"stays", "leaves"} & peer.living(0) == {"stays"}
+        store.leases.renew(worker, 3600)
+    assert {"stays", "leaves"} <= peer.leases.living(0)
+    store.leases.resign("leaves")
+    assert {"stays", "leaves"} & peer.leases.living(0) == {"stays"}
 
 
 def test_a_silent_process_is_given_up_after_its_lease_and_the_grace(store):
-    store.renew("silent", -1)
-    assert "silent" in store.living(0.01)
-    eventually(lambda: "silent" not in store.living(0.01))
-    store.renew("silent", 3600)
-    assert "silent" in store.living(0)
+    store.leases.renew("silent", -1)
+    assert "silent" in store.leases.living(0.01)
+    eventually(lambda: "silent" not in store.leases.living(0.01))
+    store.leases.renew("silent", 3600)
+    assert "silent" in store.leases.living(0)
 
 
 def test_the_grace_runs_from_when_the_silence_is_noticed(store, peer):
-    store.renew("cut-off", -86_400)
-    assert all("cut-off" in each.living(3600) for each in (store, peer, store))
+    store.leases.renew("cut-off", -86_400)
+    assert all("cut-off" in each.leases.living(3600) for each in (store, peer, store))
 
 
 def test_a_renewal_during_the_grace_earns_a_new_one(store):
-    store.renew("late", -1)
-    store.living(-1)
-    store.renew("late", -1)
-    assert "late" in store.living(3600)
+    store.leases.renew("late", -1)
+    store.leases.living(-1)
+    store.leases.renew("late", -1)
+    assert "late" in store.leases.living(3600)
 
 
 def test_webhooks_are_listed_by_key_replaced_and_deleted(store):
     row = create(store)
     hooks = sorted(webhook_for(row, name, failing_since=1_700_000_000_123) for name in "abc")
     for hook in reversed(hooks):
-        store.put_webhook(hook)
-    assert store.webhooks(row.id) == hooks
+        store.webhooks.put(hook)
+    assert store.webhooks.of_task(row.id) == hooks
 
     replacement = hooks[0]._replace(origin=digest("elsewhere"), config=b"new", due=5)
-    store.put_webhook(replacement)
+    store.webhooks.put(replacement)
     for _ in range(2):
-        store.delete_webhook(row.id, hooks[1].key)
-    assert store.webhooks(row.id) == [replacement, hooks[2]]
-    assert store.due_webhooks("agent", NEVER, (), 10) == [hooks[2], replacement]
+        store.webhooks.delete(row.id, hooks[1].key)
+    assert store.webhooks.of_task(row.id) == [replacement, hooks[2]]
+    assert store.webhooks.due("agent", NEVER, (), 10) == [hooks[2], replacement]
 
 
 @pytest.mark.parametrize(
@@ -95,30 +95,32 @@ def test_webhooks_are_listed_by_key_replaced_and_deleted(store):
 )
 def test_a_replacement_keeps_the_cursor_but_may_repeat_the_last_delivery(store, asked, kept):
     row = create(store)
-    store.put_webhook(webhook_for(row, delivered=5, sending=7, failures=3, due=NEVER))
+    store.webhooks.put(webhook_for(row, delivered=5, sending=7, failures=3, due=NEVER))
     replacement = webhook_for(row, config=b"new", delivered=asked[0], sending=asked[1])
-    store.put_webhook(replacement)
-    assert store.webhooks(row.id) == [replacement._replace(delivered=kept[0], sending=kept[1])]
+    store.webhooks.put(replacement)
+    assert store.webhooks.of_task(row.id) == [
+        replacement._replace(delivered=kept[0], sending=kept[1])
+    ]
 
 
 def test_racing_webhooks_cannot_pass_the_limit(store, peer):
     row = create(store)
-    puts = [partial((store, peer)[n % 2].put_webhook, webhook_for(row, str(n))) for n in range(16)]
-    assert race(*puts).count(True) == len(store.webhooks(row.id)) == MAX_WEBHOOKS
-    assert store.put_webhook(store.webhooks(row.id)[0]._replace(fence=fence()))
+    puts = [partial((store, peer)[n % 2].webhooks.put, webhook_for(row, str(n))) for n in range(16)]
+    assert race(*puts).count(True) == len(store.webhooks.of_task(row.id)) == MAX_WEBHOOKS
+    assert store.webhooks.put(store.webhooks.of_task(row.id)[0]._replace(fence=fence()))
 
 
 def test_a_change_with_one_webhook_too_many_is_refused_alone(store):
     full, other = create(store), create(store)
     for n in range(MAX_WEBHOOKS):
-        store.put_webhook(webhook_for(full, str(n)))
+        store.webhooks.put(webhook_for(full, str(n)))
 
     def reply(row, name):
         receipt, webhook = receipt_for(row, row.id), webhook_for(row, name)
         return Change(row, row.fence, 1, [chunk()], receipt=receipt, webhook=webhook)
 
     assert store.commit([reply(full, "new"), reply(other, "new")]) == [None, 2]
-    assert (len(store.webhooks(full.id)), store.task(full.id)) == (MAX_WEBHOOKS, full)
+    assert (len(store.webhooks.of_task(full.id)), store.task(full.id)) == (MAX_WEBHOOKS, full)
     assert store.commit([reply(full, "3")]) == [2], "a replacement has room, and the key is unused"
 
 
@@ -126,78 +128,78 @@ def test_a_change_and_a_put_cannot_both_add_the_last_webhook(store, peer):
     for _ in range(5):
         row = create(store)
         for n in range(MAX_WEBHOOKS - 1):
-            store.put_webhook(webhook_for(row, str(n)))
+            store.webhooks.put(webhook_for(row, str(n)))
         change = Change(row, row.fence, 1, [chunk()], webhook=webhook_for(row, "sent"))
         (head,), put = race(
-            partial(store.commit, [change]), partial(peer.put_webhook, webhook_for(row, "put"))
+            partial(store.commit, [change]), partial(peer.webhooks.put, webhook_for(row, "put"))
         )
         assert (head, put) in [(2, False), (None, True)]
-        assert len(store.webhooks(row.id)) == MAX_WEBHOOKS
+        assert len(store.webhooks.of_task(row.id)) == MAX_WEBHOOKS
 
 
 def test_a_deleted_task_takes_no_webhook(store):
     hook = webhook_for(row := create(store))
-    store.put_webhook(hook)
+    store.webhooks.put(hook)
     store.delete([row.id])
-    assert not store.update_webhook(hook._replace(due=None), hook.fence)
-    store.put_webhook(hook)
-    assert store.webhooks(row.id) == store.due_webhooks("agent", NEVER, (), 10) == []
+    assert not store.webhooks.update(hook._replace(due=None), hook.fence)
+    store.webhooks.put(hook)
+    assert store.webhooks.of_task(row.id) == store.webhooks.due("agent", NEVER, (), 10) == []
 
 
 def test_one_of_many_processes_gets_a_due_webhook(store, peer):
     hook = webhook_for(create(store))
-    store.put_webhook(hook)
+    store.webhooks.put(hook)
     holds = [hook._replace(fence=fence(), due=n, sending=1, failures=n) for n in range(6)]
     stores = [store, peer] * 3
     won = race(
-        *(partial(s.update_webhook, h, hook.fence) for s, h in zip(stores, holds, strict=True))
+        *(partial(s.webhooks.update, h, hook.fence) for s, h in zip(stores, holds, strict=True))
     )
     assert won.count(True) == 1
-    assert store.webhooks(hook.task_id) == [holds[won.index(True)]]
+    assert store.webhooks.of_task(hook.task_id) == [holds[won.index(True)]]
 
 
 def test_an_append_wakes_idle_webhooks_and_no_others(store):
     row = create(store)
     for name, due in {"idle": None, "backing off": 77, "given up": NEVER}.items():
-        store.put_webhook(webhook_for(row, name, due=due, delivered=1))
+        store.webhooks.put(webhook_for(row, name, due=due, delivered=1))
     append(store, row, notes={"saved": b"x"})
-    assert [hook.due for hook in store.due_webhooks("agent", NEVER, (), 10)] == [77, NEVER]
+    assert [hook.due for hook in store.webhooks.due("agent", NEVER, (), 10)] == [77, NEVER]
     before = now()
     append(store, row, chunk())
-    backing_off, woken, given_up = (hook.due for hook in store.due_webhooks("agent", NEVER, (), 10))
+    backing_off, woken, given_up = (hook.due for hook in store.webhooks.due("agent", NEVER, (), 10))
     assert (backing_off, given_up) == (77, NEVER)
     assert before <= woken <= now(), "it queues behind the retries that are overdue"
 
 
 def test_a_webhook_goes_idle_only_at_the_end_of_its_log(store):
     hook = webhook_for(append(store, create(store), chunk()), due=77)
-    store.put_webhook(hook)
+    store.webhooks.put(hook)
     before = now()
-    assert store.update_webhook(hook._replace(delivered=1, due=None), hook.fence)
-    assert before <= store.webhooks(hook.task_id)[0].due <= now()
-    assert store.update_webhook(hook._replace(delivered=2, due=None), hook.fence)
-    assert store.webhooks(hook.task_id) == [hook._replace(delivered=2, due=None)]
+    assert store.webhooks.update(hook._replace(delivered=1, due=None), hook.fence)
+    assert before <= store.webhooks.of_task(hook.task_id)[0].due <= now()
+    assert store.webhooks.update(hook._replace(delivered=2, due=None), hook.fence)
+    assert store.webhooks.of_task(hook.task_id) == [hook._replace(delivered=2, due=None)]
 
 
 def test_a_webhook_that_goes_idle_as_its_log_grows_is_left_due(store, peer):
     row = create(store)
     for _ in range(30):
         hook = webhook_for(row, delivered=row.seq, due=77)
-        store.put_webhook(hook)
+        store.webhooks.put(hook)
         row, _ = race(
             partial(append, store, row, chunk()),
-            partial(peer.update_webhook, hook._replace(due=None), hook.fence),
+            partial(peer.webhooks.update, hook._replace(due=None), hook.fence),
         )
-        assert len(store.due_webhooks("agent", now(), (), 10)) == 1
-        store.delete_webhook(row.id, hook.key)
+        assert len(store.webhooks.due("agent", now(), (), 10)) == 1
+        store.webhooks.delete(row.id, hook.key)
 
 
 def test_due_webhooks_come_oldest_first_for_one_agent_without_skipped_origins(store):
     row, foreign = create(store), create(store, scope=Scope("other"))
     hooks = [webhook_for(row, str(due), due=due, origin=digest(str(due % 3))) for due in range(9)]
     for hook in [*reversed(hooks), webhook_for(foreign)]:
-        store.put_webhook(hook)
-    assert store.due_webhooks("agent", 6, (), 100) == hooks[:7]
-    assert store.due_webhooks("agent", 6, (), 2) == hooks[:2]
+        store.webhooks.put(hook)
+    assert store.webhooks.due("agent", 6, (), 100) == hooks[:7]
+    assert store.webhooks.due("agent", 6, (), 2) == hooks[:2]
     skipped = [digest("0"), digest("2"), digest("unknown")]
-    assert store.due_webhooks("agent", 100, skipped, 2) == [hooks[1], hooks[4]]
+    assert store.webhooks.due("agent", 100, skipped, 2) == [hooks[1], hooks[4]]

@@ -10,7 +10,7 @@ import pytest
 from a2a_flask.protocol.states import TaskState
 from a2a_flask.store.base import PAGE, PAGE_BYTES, StoreError
 from a2a_flask.store.copying import Copy, CopyError
-from a2a_flask.store.records import MAX_WEBHOOKS, NEVER, Change, Crowd, Phase, Scope, Search, Timer
+from a2a_flask.store.records import MAX_WEBHOOKS, NEVER, Change, Phase, Quota, Scope, Search, Timer
 from tests.store.samples import (
     ALICE,
     append,
@@ -66,7 +66,7 @@ def fill(store):
     before = append(store, ended[0], chunk(), chunk())
     after = before._replace(phase=Phase.COMPACTED, fence=fence())
     store.commit([Change(after, before.fence, 3, [status(b'{"task":{}}')], compacts=True)])
-    store.put_webhook(webhook_for(after, delivered=2))
+    store.webhooks.put(webhook_for(after, delivered=2))
     return [*rows, answer, long, *ended], [receipt.key for receipt in receipts]
 
 
@@ -75,14 +75,19 @@ def view(store, rows, keys):
     seen = [store.receipt(key) for key in keys]
     for row in rows:
         logs = [list(store.log(store.task(row.id), artifacts=each)) for each in (True, False)]
-        seen += [store.task(row.id, row.scope), logs, store.notes(row.id), store.webhooks(row.id)]
+        seen += [
+            store.task(row.id, row.scope),
+            logs,
+            store.notes(row.id),
+            store.webhooks.of_task(row.id),
+        ]
     for scope in (ALICE, STRANGER):
         for search in (Search(scope), Search(scope, "context", TaskState.WORKING)):
             seen += [store.search(search, None, 100), store.count(search)]
         seen += [store.in_phase(scope.agent, phase, None, 100) for phase in Phase]
-    seen += [store.count_crowd(rows[0], crowd) for crowd in Crowd]
+    seen += [store.quota_used(rows[0], quota) for quota in Quota]
     seen += [store.first_held(rows[0]), store.due_timers(ALICE.agent, 100, ahead=NEVER // 2)]
-    return [*seen, sorted(store.due_webhooks(ALICE.agent, NEVER, (), 100))]
+    return [*seen, sorted(store.webhooks.due(ALICE.agent, NEVER, (), 100))]
 
 
 def copy_directly(source, target, progress=lambda *_: None):
@@ -156,7 +161,7 @@ def test_a_second_run_writes_only_what_is_new(open_at, urls):
 @pytest.mark.parametrize("difference", ["extra task", "longer log", "cursor", "note", "deleted"])
 def test_a_targets_own_work_is_dropped_only_on_request(copy, open_at, urls, difference):
     source, target = map(open_at, urls)
-    source.put_webhook(hook := webhook_for(row := create(source)))
+    source.webhooks.put(hook := webhook_for(row := create(source)))
     copy(*urls)
     match difference:
         case "extra task":
@@ -164,7 +169,7 @@ def test_a_targets_own_work_is_dropped_only_on_request(copy, open_at, urls, diff
         case "longer log":
             append(target, row, status())
         case "cursor":
-            target.update_webhook(hook._replace(delivered=1), hook.fence)
+            target.webhooks.update(hook._replace(delivered=1), hook.fence)
         case "note":
             target.settle(row, "approval", b"yes")
         case "deleted":
@@ -191,18 +196,21 @@ def test_the_tasks_of_an_agent_that_only_the_target_has_are_left(copy, open_at, 
 def test_it_refuses_while_a_worker_is_alive(copy, open_at, urls, side):
     stores = list(map(open_at, urls))
     row = create(stores[0])
-    stores[side].renew("worker", 600)
+    stores[side].leases.renew("worker", 600)
     role = ("source", "target")[side]
     assert f"Workers are alive on the {role} (1)" in copy(*urls, exit_code=1)
     assert stores[1].task(row.id) is None
-    stores[side].renew("worker", -1)  # as after a kill, in time
+    stores[side].leases.renew("worker", -1)  # as after a kill, in time
     copy(*urls)
 
 
 @pytest.mark.parametrize(
     ("meddle", "complaint"),
     [
-        (lambda source, _, row: source.renew("worker", 600), "Workers are alive on the source"),
+        (
+            lambda source, _, row: source.leases.renew("worker", 600),
+            "Workers are alive on the source",
+        ),
         (lambda source, _, row: create(source, updated=1), "tasks: 2 in the source and 1 in"),
         (lambda source, _, row: create(source, scope=STRANGER), "tasks: 2 in the source and 1 in"),
         (lambda source, _, row: source.settle(row, "wake", b""), "notes: 2 in the source and 1 in"),

@@ -45,7 +45,7 @@ def test_delete_leaves_nothing_behind(open_at, shared_database):
     rows = [new_row(), new_row(), new_row(phase=Phase.ANSWERED)]
     for row in rows:
         store.commit([creation(row, receipt=receipt_for(row, row.id), webhook=webhook_for(row))])
-        store.put_webhook(webhook_for(row, "idle", due=None))
+        store.webhooks.put(webhook_for(row, "idle", due=None))
     for row in rows[:2]:
         append(store, row, chunk(), status(), notes={"saved": b"x"}, phase=Phase.ENDED, updated=9)
 

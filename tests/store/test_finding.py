@@ -42,7 +42,7 @@ def test_contexts_that_look_alike_are_kept_apart(store):
 def test_agents_that_look_alike_are_kept_apart(store):
     for row in create_all(store, [new_row(scope=Scope(text)) for text in LOOKALIKES]):
         assert store.in_phase(row.scope.agent, Phase.WAITING, None, 100) == [row]
-        assert store.count_waiting(row.scope.agent) == 1
+        assert store.count_in_phase(row.scope.agent, Phase.WAITING) == 1
 
 
 def test_a_tenant_and_a_caller_do_not_run_together(store):
@@ -52,11 +52,11 @@ def test_a_tenant_and_a_caller_do_not_run_together(store):
 
 def test_only_its_exact_id_finds_anything_of_a_task(store):
     row = append(store, create(store, id="task"), notes={"saved": b"x"})
-    store.put_webhook(webhook_for(row))
+    store.webhooks.put(webhook_for(row))
     near_misses = ["TASK", "task ", "task\x00", "task\n", "tásk", "tas%", "tas*", *LOOKALIKES]
     for task_id in near_misses:
         assert store.task(task_id) is None
-        assert store.entries(task_id, 0) == store.webhooks(task_id) == []
+        assert store.entries(task_id, 0) == store.webhooks.of_task(task_id) == []
         assert store.notes(task_id) == store.heads([task_id]) == {}
     # The watcher asks for all its tasks at once, and a caller chooses which those are.
     assert list(store.heads([*near_misses, "task"])) == ["task"]
@@ -102,7 +102,7 @@ def test_an_update_moves_a_task_between_lists(store):
     assert store.search(Search(ALICE), None, 10) == [new, other]
     assert store.search(Search(ALICE, state=TaskState.SUBMITTED), None, 10) == [other]
     assert store.in_phase("agent", Phase.RUNNING, None, 10) == [new]
-    assert store.count_waiting("agent") == 1
+    assert store.count_in_phase("agent", Phase.WAITING) == 1
 
 
 def test_a_direct_message_is_in_no_list_of_its_caller(store):

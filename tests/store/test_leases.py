@@ -35,11 +35,11 @@ def url(request, new_database):
 @pytest.mark.parametrize("in_grace", [False, True])
 def test_a_clock_set_back_keeps_no_dead_process_alive(open_at, url, in_grace):
     store = open_at(url)
-    store.renew(dead := new_worker_id(0.2), -1 if in_grace else 0.2)
-    assert store.living(0.1) == {dead}
+    store.leases.renew(dead := new_worker_id(0.2), -1 if in_grace else 0.2)
+    assert store.leases.living(0.1) == {dead}
     set_clock(url, -HOUR)
     newcomer = open_at(url)
-    eventually(lambda: not newcomer.living(0.1))
+    eventually(lambda: not newcomer.leases.living(0.1))
 
 
 def test_a_killed_workers_task_is_recovered_though_the_clock_was_set_back(gunicorn, tmp_path):
@@ -56,34 +56,34 @@ def test_a_killed_workers_task_is_recovered_though_the_clock_was_set_back(gunico
 
 def test_a_clock_set_forward_cuts_no_lease_short(open_at, url):
     store = open_at(url)
-    store.living(0)
-    store.renew(worker := new_worker_id(600), 600)
+    store.leases.living(0)
+    store.leases.renew(worker := new_worker_id(600), 600)
     set_clock(url, HOUR)
-    assert [store.living(-1) for _ in range(3)] == [{worker}] * 3
+    assert [store.leases.living(-1) for _ in range(3)] == [{worker}] * 3
 
 
 def test_a_process_that_starts_after_the_clock_was_set_forward_gives_the_grace(open_at, url):
-    open_at(url).renew(worker := new_worker_id(600), 600)
+    open_at(url).leases.renew(worker := new_worker_id(600), 600)
     set_clock(url, HOUR)
     newcomer = open_at(url)
-    assert [newcomer.living(200) for _ in range(3)] == [{worker}] * 3
+    assert [newcomer.leases.living(200) for _ in range(3)] == [{worker}] * 3
 
 
 def test_a_lease_longer_than_our_own_is_honoured(open_at, url):
     store = open_at(url, lease=0.001)
-    store.renew(worker := new_worker_id(600), 600)
+    store.leases.renew(worker := new_worker_id(600), 600)
     for _ in range(4):
-        assert store.living(0) == {worker}
+        assert store.leases.living(0) == {worker}
         time.sleep(0.005)
 
 
 def test_a_stored_lease_that_states_no_length_runs_out(open_at, url):
     store = open_at(url)
-    store.renew("of-format-1", 600)
-    eventually(lambda: not store.living(0))
+    store.leases.renew("of-format-1", 600)
+    eventually(lambda: not store.leases.living(0))
 
 
 def test_processes_that_each_live_for_one_roll_call_bury_the_dead_between_them(open_at, url):
-    open_at(url).renew(new_worker_id(600), -1)
-    assert open_at(url).living(0.01)
-    eventually(lambda: not open_at(url).living(0.01))
+    open_at(url).leases.renew(new_worker_id(600), -1)
+    assert open_at(url).leases.living(0.01)
+    eventually(lambda: not open_at(url).leases.living(0.01))

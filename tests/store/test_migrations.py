@@ -13,6 +13,7 @@ import redis
 
 from a2a_flask.protocol.errors import UnavailableError
 from a2a_flask.store.base import FormatError, StoreError
+from a2a_flask.store.records import Phase
 from a2a_flask.store.sql import dialects, migrations, models
 from a2a_flask.testing import connect
 from tests.store.samples import create, race
@@ -68,7 +69,10 @@ def test_eight_processes_start_at_once_on_an_empty_database(open_at, new_databas
     command = [sys.executable, "-c", EIGHT_AT_ONCE, *urls]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [open_at(url, migrate=False).count_waiting("agent") for url in urls] == [8, 8]
+    assert [open_at(url, migrate=False).count_in_phase("agent", Phase.WAITING) for url in urls] == [
+        8,
+        8,
+    ]
 
 
 def test_without_automatic_migration_the_command_makes_the_schema(
@@ -127,7 +131,7 @@ def test_a_migration_that_died_before_it_was_recorded_is_run_again(open_at, new_
     run_sql(url, "DELETE FROM a2a_schema")
     run_sql(url, "DROP TABLE a2a_webhooks")
     store = open_at(url)
-    assert store.webhooks(create(store).id) == []
+    assert store.webhooks.of_task(create(store).id) == []
 
 
 @pytest.mark.parametrize("kind", SQL_KINDS)

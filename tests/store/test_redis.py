@@ -33,12 +33,12 @@ def use_everything(store):
     row = new_row()
     store.commit([creation(row, receipt=receipt_for(row), webhook=webhook_for(row))])
     row = append(store, row, chunk(), notes={"saved": b"x"})
-    store.renew("worker", 30)
-    assert store.living(10) == {"worker"}
+    store.leases.renew("worker", 30)
+    assert store.leases.living(10) == {"worker"}
     assert store.search(Search(ALICE, row.context_id, row.state, 0), None, 10) == [row]
     assert store.in_phase("agent", Phase.WAITING, None, 10) == [row]
-    assert store.count(Search(ALICE)) == store.count_waiting("agent") == 1
-    assert len(store.due_webhooks("agent", NEVER, (), 10)) == 1
+    assert store.count(Search(ALICE)) == store.count_in_phase("agent", Phase.WAITING) == 1
+    assert len(store.webhooks.due("agent", NEVER, (), 10)) == 1
     assert len(bodies(store, row.id)) == 2
     return row
 
@@ -115,7 +115,7 @@ def test_a_full_server_refuses_a_commit_whole_and_lets_tasks_be_deleted(open_at,
         append(store, row, chunk(b"hunter2"))
     assert "hunter2" not in str(raised.value)
     assert (store.task(row.id), len(bodies(store, row.id))) == (row, 2)
-    store.renew("worker", 30)
+    store.leases.renew("worker", 30)
     store.delete([row.id])
     assert store.task(row.id) is None
 
@@ -135,5 +135,5 @@ def test_a_due_webhook_is_found_behind_a_long_queue_for_a_skipped_origin(open_at
     store = open_at(new_database("redis"))
     rows = [new_row() for _ in range(1100)]
     store.commit([creation(row, webhook=webhook_for(row)) for row in rows])
-    store.put_webhook(hook := webhook_for(create(store), origin=digest("other"), due=5))
-    assert store.due_webhooks("agent", 5, [digest("origin")], 10) == [hook]
+    store.webhooks.put(hook := webhook_for(create(store), origin=digest("other"), due=5))
+    assert store.webhooks.due("agent", 5, [digest("origin")], 10) == [hook]

@@ -79,7 +79,7 @@ def test_a_server_that_answers_config_with_nothing_is_warned_of(open_at, start, 
 
 
 def test_the_version_is_checked_for_a_user_who_is_denied_info(open_at, start, monkeypatch):
-    monkeypatch.setattr("a2a_flask.store.redis.fitness.LOWEST_VERSION", (99, 0))
+    monkeypatch.setattr("a2a_flask.store.redis.checks.LOWEST_VERSION", (99, 0))
     with pytest.raises(StoreError, match=r"needs Redis 99\.0 or later"):
         open_at(as_user(*start(), "&* +@all -@dangerous")).migrate()
 
@@ -102,7 +102,7 @@ def test_a_write_that_can_never_fit_is_refused_for_good(open_at, start, setting,
     for write in (
         lambda: store.commit(group),
         lambda: append(store, row, notes={"saved": large}),
-        lambda: store.put_webhook(webhook_for(row, config=large)),
+        lambda: store.webhooks.put(webhook_for(row, config=large)),
     ):
         with pytest.raises(StoreRefusedError, match=f"too large for Redis's {setting}"):
             write()

@@ -32,14 +32,14 @@ def test_no_script_touches_a_key_that_it_did_not_declare(open_at, stack, tmp_pat
     store.commit([creation(row, receipt=receipt_for(row), webhook=webhook_for(row, due=None))])
     for phase, state in zip(list(Phase)[1:4], list(TaskState)[2:], strict=False):
         row = append(store, row, status(), notes={"n": b""}, phase=phase, state=state)
-    store.put_webhook(hook := webhook_for(row, "other"))
-    store.update_webhook(hook._replace(due=None), hook.fence)
-    store.delete_webhook(row.id, hook.key)
+    store.webhooks.put(hook := webhook_for(row, "other"))
+    store.webhooks.update(hook._replace(due=None), hook.fence)
+    store.webhooks.delete(row.id, hook.key)
     assert len(bodies(store, row.id, artifacts=False)) == 4
     assert store.search(Search(ALICE), None, 5) == [row]
     store.commit([Change(row._replace(fence=fence()), row.fence, 4, [chunk()], compacts=True)])
-    store.renew("worker", -1)
-    assert (store.living(-1), store.living(-1)) == ({"worker"}, set())
+    store.leases.renew("worker", -1)
+    assert (store.leases.living(-1), store.leases.living(-1)) == ({"worker"}, set())
     store.delete([row.id])
     assert admin.keys() == ["a2a:format"]
 

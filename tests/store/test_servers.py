@@ -11,6 +11,7 @@ import pytest
 import trustme
 
 from a2a_flask.store.base import StoreError, StoreRefusedError
+from a2a_flask.store.records import Phase
 from tests.store.samples import append, bodies, chunk, create, race
 from tests.support.databases import missing, run_sql
 from tests.support.own_servers import (
@@ -68,7 +69,7 @@ def test_mysql_takes_the_tls_options_of_its_own_client(open_at, galera, ca_file)
             connection.cursor.execute("SHOW STATUS LIKE 'Ssl_cipher'")
             return connection.cursor.fetchone()[1]
 
-        return bool(open_at(url)._readers.use(cipher))
+        return bool(open_at(url)._database.read(cipher))
 
     misnamed = f"{galera.replace('127.0.0.1', 'localhost')}?ssl-ca={ca_file(AUTHORITY)}"
     assert encrypted(f"{galera}?ssl-mode=REQUIRED") and encrypted(f"{galera}?ssl=true")
@@ -146,7 +147,7 @@ def test_processes_start_at_once_on_a_cluster_that_refuses_locks(open_at, galera
     race(*(partial(eventually, partial(migrated, store)) for store in stores))
     for store in stores:
         create(store)
-    assert stores[0].count_waiting("agent") == 4
+    assert stores[0].count_in_phase("agent", Phase.WAITING) == 4
 
 
 def test_a_reply_that_a_cluster_breaks_off_is_a_passing_failure(open_at, galera, monkeypatch):
@@ -187,7 +188,7 @@ def test_a_row_beyond_mysqls_packet_is_refused_for_good(open_at, galera):
         ("sqlite", "sql.sqlite.LOWEST_VERSION", (99, 1)),
         ("mysql", "sql.mysql.LOWEST_VERSIONS", {"MySQL": (99, 1), "MariaDB": (99, 1)}),
         ("postgres", "sql.postgres.LOWEST_VERSION", (99, 1)),
-        ("redis", "redis.fitness.LOWEST_VERSION", (99, 1)),
+        ("redis", "redis.checks.LOWEST_VERSION", (99, 1)),
     ],
 )
 def test_a_version_that_is_too_old_is_named(
@@ -208,5 +209,5 @@ def test_a_server_that_accepts_and_says_nothing_is_given_up_on(open_at, stack):
         f"postgresql://{address}/a?connect_timeout=2",
         f"redis://{address}/0?socket_connect_timeout=1",
     ]
-    for attempt in [pool.submit(open_at(url).renew, "worker", 30) for url in urls]:
+    for attempt in [pool.submit(open_at(url).leases.renew, "worker", 30) for url in urls]:
         assert isinstance(attempt.exception(timeout=20), StoreError)

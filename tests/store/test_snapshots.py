@@ -105,4 +105,4 @@ def test_notes_are_read_by_name_or_without_the_bulky_ones(store):
     row = append(store, create(store), notes={**light, **bulky})
     assert store.notes(row.id) == {**light, **bulky}
     assert store.notes(row.id, bulky=False) == light
-    assert store.named_notes(row.id, [*bulky, "a", "missing"]) == {**bulky, "a": b""}
+    assert store.notes(row.id, [*bulky, "a", "missing"]) == {**bulky, "a": b""}

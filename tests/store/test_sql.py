@@ -164,7 +164,7 @@ def test_debug_logs_hold_nothing_that_is_stored(open_at, new_database, kind, cap
     caplog.set_level(logging.DEBUG)
     store = open_at(new_database(kind))
     row = append(store, create(store), chunk(b"hunter2"))
-    store.put_webhook(webhook_for(row, config=b"hunter2"))
+    store.webhooks.put(webhook_for(row, config=b"hunter2"))
     assert caplog.text
     assert "hunter2" not in caplog.text
 
@@ -175,7 +175,7 @@ def test_a_connection_goes_to_whoever_has_waited_longest():
 
     def hold(connection):
         waiter.start()
-        eventually(lambda: pool._slots.waiting)
+        eventually(lambda: pool._places.waiting)
 
     waiter = threading.Thread(target=pool.use, args=[lambda c: order.append("waiter")])
     pool.use(hold)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from a2a_flask.protocol.states import TaskState
-from a2a_flask.store.records import NEVER, Change, Crowd, Phase, Scope, Timer, now
+from a2a_flask.store.records import NEVER, Change, Phase, Quota, Scope, Timer, now
 from tests.store.samples import ALICE, append, create, creation, fence, new_row, race
 
 DAY = 86_400_000
@@ -70,7 +70,7 @@ def test_a_task_that_has_ended_or_gone_takes_no_note(store):
         assert store.note(row.id, "slot") is None
 
 
-def test_crowds_are_counted_by_caller_and_context(store):
+def test_quotas_are_counted_by_caller_and_context(store):
     row = create(store)
     park(store)
     create(store, phase=Phase.PAUSED, state=TaskState.INPUT_REQUIRED)
@@ -78,15 +78,15 @@ def test_crowds_are_counted_by_caller_and_context(store):
     first, _ = (create(store, phase=Phase.HELD, id=f"held-{n}", updated=n) for n in (1, 2))
     create(store, context_id="elsewhere")
     create(store, scope=Scope(ALICE.agent, "", "bob"))
-    counts = {crowd: store.count_crowd(row, crowd) for crowd in Crowd}
-    assert counts == {Crowd.OPEN: 6, Crowd.ACTIVE: 2, Crowd.HELD: 2}
+    counts = {quota: store.quota_used(row, quota) for quota in Quota}
+    assert counts == {Quota.OPEN: 6, Quota.ACTIVE: 2, Quota.HELD: 2}
     assert store.first_held(row) == first
     assert store.first_held(row._replace(context_id="elsewhere")) is None
 
 
 def test_a_limit_holds_against_racing_processes_and_within_a_group(store, peer):
     def two_tasks(through):
-        return through.commit([creation(new_row(), limits=((Crowd.OPEN, 3),)) for _ in range(2)])
+        return through.commit([creation(new_row(), limits=((Quota.OPEN, 3),)) for _ in range(2)])
 
     heads = race(*(partial(two_tasks, each) for each in [store, peer] * 3))
     assert sum(head is not None for pair in heads for head in pair) == 3

@@ -9,7 +9,7 @@ import pytest
 from a2a_flask import TaskState
 from a2a_flask.store.base import PAGE, StoreError
 from a2a_flask.store.records import NEVER, Change, Head, Phase, Scope
-from a2a_flask.store.sql.commit import PIECE_BYTES
+from a2a_flask.store.sql.events import PIECE_BYTES
 from tests.store.samples import (
     append,
     bodies,
@@ -107,7 +107,7 @@ def test_a_refused_change_leaves_no_trace(store, condition):
     )
     assert store.commit([change]) == [None]
     assert (store.task(row.id), bodies(store, row.id)) == (row, [b"first"])
-    assert (store.notes(row.id), store.webhooks(row.id)) == ({}, [])
+    assert (store.notes(row.id), store.webhooks.of_task(row.id)) == ({}, [])
     assert store.receipt(change.receipt.key) is None
 
 
@@ -237,7 +237,7 @@ def test_compaction_leaves_one_entry_and_keeps_receipts_and_webhooks(store):
     assert compact(store, row) == [2]
     assert bodies(store, row.id) == bodies(store, row.id, artifacts=False) == [SNAPSHOT]
     assert store.notes(row.id) == {}
-    assert (store.receipt(receipt.key), store.webhooks(row.id)) == (receipt, [webhook])
+    assert (store.receipt(receipt.key), store.webhooks.of_task(row.id)) == (receipt, [webhook])
 
 
 def test_a_refused_compaction_drops_nothing(store):

@@ -183,7 +183,7 @@ def test_credentials_are_encrypted_and_keys_can_rotate(make_app, serve, tmp_path
 
 
 def holds_token(app, task):
-    (webhook,) = app.extensions["a2a_flask"].runtime.store.webhooks(task.id)
+    (webhook,) = app.extensions["a2a_flask"].runtime.store.webhooks.of_task(task.id)
     return TOKEN.encode() in webhook.config
 
 
@@ -221,7 +221,9 @@ def test_a_failed_task_hands_its_token_to_its_retry(make_app, serve, monkeypatch
     runtime = app.extensions["a2a_flask"].runtime
 
     def is_idle():
-        return runtime.store.webhooks(task.id)[0].due is None and not runtime.deliveries.busy
+        return (
+            runtime.store.webhooks.of_task(task.id)[0].due is None and not runtime.deliveries.busy
+        )
 
     task = connect(app).send("x", webhook=hook(serve(receiver)))
     eventually(is_idle)

@@ -159,7 +159,7 @@ def _copy_in_redis(store, population, template, snapshot, slots):
           commit(keys, arguments)
         end
     """
-    with store._redis() as client:
+    with store._database.use() as client:
         copy, patterns = client.register_script(script), json.dumps(patterns)
         for batch in range(population.batches):
             updated = template.updated - population.batches + batch

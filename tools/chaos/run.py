@@ -93,4 +93,4 @@ def _owed(store):
     # A recovered turn moves from running to waiting and back, so one look at each could miss it.
     phases = (Phase.RUNNING, Phase.WAITING, Phase.PARKED, Phase.RUNNING)
     turns = any(store.in_phase(AGENT, phase, None, 1) for phase in phases)
-    return turns or store.due_webhooks(AGENT, NEVER, (), 1)
+    return turns or store.webhooks.due(AGENT, NEVER, (), 1)

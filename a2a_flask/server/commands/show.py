@@ -89,7 +89,7 @@ def _report(runtime: Runtime, row: TaskRow) -> dict[str, Any]:
         "retryOf": stored.get(notes.RETRY_OF, b"").decode() or None,
         "retriedAs": retried_as(store, row),
         "timeline": [_dated(moment) for moment in timeline(store, row, stored)],
-        "webhooks": [_webhook(runtime, hook) for hook in store.webhooks(row.id)],
+        "webhooks": [_webhook(runtime, hook) for hook in store.webhooks.of_task(row.id)],
     }
 
 

@@ -132,7 +132,7 @@ def webhooks(agent: str | None) -> None:
     """List the webhooks that are failing or were given up."""
     runtime = current_site().runtime
     pending = (
-        h for a in agent_ids(agent) for h in runtime.store.due_webhooks(a, NEVER, (), 100_000)
+        h for a in agent_ids(agent) for h in runtime.store.webhooks.due(a, NEVER, (), 100_000)
     )
     print_table(
         ("TASK", "WEBHOOK", "RECEIVER", "FAILURES", "SINCE", "NEXT TRY"),

@@ -69,10 +69,10 @@ def _backlog(store: Store, agents: list[str]) -> list[core.Metric]:
     given_up = gauge("a2a_webhooks_given_up", "Webhooks that failed for a day.")
     for agent in agents:
         for phase in _OPEN_PHASES:
-            tasks.add_metric([agent, phase.name.lower()], store.figures.tasks(agent, phase))
+            tasks.add_metric([agent, phase.name.lower()], store.count_in_phase(agent, phase))
         oldest.add_metric([agent], _longest_wait(store, agent))
-        owed.add_metric([agent], store.figures.webhooks(agent, 0, NEVER - 1))
-        given_up.add_metric([agent], store.figures.webhooks(agent, NEVER, NEVER))
+        owed.add_metric([agent], store.webhooks.count_due(agent, 0, NEVER - 1))
+        given_up.add_metric([agent], store.webhooks.count_due(agent, NEVER, NEVER))
     return [tasks, oldest, owed, given_up]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...protocol.states import PAUSED, TaskState
 from ..leases import LeaseRow
-from ..records import Change, Crowd, Phase, Position, Scope, Search, TaskRow, Webhook, digest, now
+from ..records import Change, Phase, Position, Quota, Scope, Search, TaskRow, Webhook, digest, now
 from .scripts import TASK_KEYS
 from .server import ScriptCall
 
@@ -40,13 +40,13 @@ def held_index(row: TaskRow) -> str:
     return f"{row.listed_under[1]}:held"
 
 
-def crowd_indexes(row: TaskRow, crowd: Crowd) -> dict[str, int]:
-    """The indexes whose sizes, each with its sign, add up to the crowd's."""
-    if crowd is Crowd.HELD:
+def quota_indexes(row: TaskRow, quota: Quota) -> dict[str, int]:
+    """The indexes whose sizes, each with its sign, add up to the quota's."""
+    if quota is Quota.HELD:
         return {held_index(row): 1}
     caller, context = row.listed_under
     busy = [TaskState.SUBMITTED, TaskState.WORKING]
-    if crowd is Crowd.OPEN:
+    if quota is Quota.OPEN:
         return {_state_index(caller, state): 1 for state in [*busy, *PAUSED]}
     return {**{_state_index(context, state): 1 for state in busy}, held_index(row): -1}
 
@@ -93,7 +93,7 @@ def commit_call(change: Change) -> ScriptCall:
         header.update(receipt_key=change.receipt.key, receipt=json.dumps(change.receipt))
         keys.append(f"receipt:{change.receipt.key}")
     if change.limits:
-        header["limits"] = [(crowd_indexes(row, crowd), most) for crowd, most in change.limits]
+        header["limits"] = [(quota_indexes(row, quota), most) for quota, most in change.limits]
         keys += [f"index:{name}" for signs, _ in header["limits"] for name in signs]
     if change.timer:
         header.update(due=str(change.timer.due), awaits=change.timer.awaits, agent=agent_key)

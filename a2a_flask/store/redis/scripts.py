@@ -122,11 +122,11 @@ local old_timers = held[5] and given(held[5])
 if #missing > 0 then return table.concat(missing, ' ') end
 
 for _, limit in ipairs(change.limits or {}) do
-  local crowd = 0
+  local used = 0
   for name, sign in pairs(limit[1]) do
-    crowd = crowd + sign * redis.call('ZCARD', given('index:' .. name))
+    used = used + sign * redis.call('ZCARD', given('index:' .. name))
   end
-  if crowd >= limit[2] then return false end
+  if used >= limit[2] then return false end
 end
 
 if receipt then

@@ -1,90 +1,79 @@
 """The store's operations in Redis commands."""
 
 import json
-import logging
 import operator
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final
 
 from ...protocol.states import TaskState
 from .. import records
 from ..address import Address
-from ..base import BULKY, PAGE, PAGE_BYTES, Feed, FormatError, Store
-from ..leases import LeaseRow
+from ..base import (
+    BULKY,
+    PAGE,
+    PAGE_BYTES,
+    CounterStore,
+    Feed,
+    Store,
+)
+from ..leases import LeaseRow, LeaseStore
 from ..records import (
     Attachments,
     Change,
-    Crowd,
     Entry,
     Head,
     Phase,
     Position,
+    Quota,
     Receipt,
     Scope,
     Search,
     TaskRow,
-    Webhook,
+    Timer,
     digest,
     is_task_id,
 )
-from . import encoding, fitness, inventory, scripts
-from .feed import RedisFeed
-from .figures import RedisFigures
-from .server import ScriptCall, Server
+from . import encoding, scripts
+from .database import Database
+from .server import ScriptCall
+from .webhooks import RedisWebhooks
 
-logger = logging.getLogger("a2a_flask")
-
-FORMAT: Final = 3
-#: Format 2 only adds keys, so those of format 1 stay where they are.
-_KEY_LAYOUT: Final = 1
 _OPEN_PHASES: Final = f" {' '.join(str(int(phase)) for phase in records.OPEN_PHASES)} "
-_NO_CHANNEL: Final = (
-    "Redis denies this user the channel %s, so processes hear of each other's events about a "
-    "second late. Allow it the channel, PUBLISH and SUBSCRIBE."
-)
 
 
 class RedisStore(Store):
     """Keeps tasks in Redis, under the keys that ``scripts`` lists."""
 
     def __init__(self, address: Address, *, migrate: bool) -> None:
-        super().__init__()
-        options = dict(address.options)
-        name = options.pop("prefix", "a2a")
-        self._accepts_loss = options.pop("accept_loss", False)
-        self._format_key = f"{name}:format"
-        self._prefix = f"{name}:{_KEY_LAYOUT}:"
-        self._channel = f"{self._prefix}changes"
-        self._server = Server(address, options, self._prefix)
-        self._may_migrate = migrate
-        self.figures = RedisFigures(self._redis, self._prefix)
-        self._checked = False
+        self._database = database = Database(address, migrate=migrate)
+        self._prefix = database.prefix
+        self.webhooks = RedisWebhooks(database)
+        self.leases = RedisLeases(database)
+        self.counters = RedisCounters(database)
 
     def migrate(self) -> int:
-        with self._server.use() as client:
-            self._check(client, migrate=True)
-        return FORMAT
+        return self._database.migrate()
 
     def close(self) -> None:
-        self._server.close()
+        self._database.server.close()
 
     def commit(self, changes: Sequence[Change]) -> list[int | None]:
         calls = list(map(encoding.commit_call, changes))
-        with self._redis() as client:
+        with self._database.use() as client:
             for call in calls:
-                fitness.refuse_oversize(client, call.arguments, self._format_key)
-            return self._server.run(client, scripts.COMMIT, calls)
+                self._database.refuse_oversize(client, call.arguments)
+            return self._database.server.run(client, scripts.COMMIT, calls)
 
     def delete(self, task_ids: Collection[str]) -> None:
         calls = [ScriptCall(encoding.task_keys(task_id), [task_id]) for task_id in task_ids]
-        with self._redis() as client:
-            self._server.run(client, scripts.DELETE, calls)
+        with self._database.use() as client:
+            self._database.server.run(client, scripts.DELETE, calls)
 
     def task(self, task_id: str, scope: Scope | None = None) -> TaskRow | None:
         if not is_task_id(task_id):
             return None
-        with self._redis() as client:
+        with self._database.use() as client:
             row, seq, key = client.hmget(f"{self._prefix}task:{task_id}", "row", "seq", "scope")
         if row is None or (scope is not None and key.decode() != scope.key):
             return None
@@ -92,7 +81,7 @@ class RedisStore(Store):
 
     def heads(self, task_ids: Sequence[str]) -> dict[str, Head]:
         task_ids = list(filter(is_task_id, task_ids))
-        with self._redis() as client:
+        with self._database.use() as client:
             pipeline = client.pipeline(transaction=False)
             for task_id in task_ids:
                 pipeline.hmget(f"{self._prefix}task:{task_id}", "seq", "fence")
@@ -103,42 +92,49 @@ class RedisStore(Store):
         if not is_task_id(task_id):
             return []
         keys = [f"log:{task_id}", f"outline:{task_id}"]
-        page = self._run(
+        page = self._database.run(
             scripts.ENTRIES, ScriptCall(keys, [after, PAGE, PAGE_BYTES, int(artifacts)])
         )
         found = zip(page[::3], page[1::3], page[2::3], strict=True)
         return [Entry(seq, TaskState(state), body) for seq, state, body in found]
 
-    def notes(self, task_id: str, *, bulky: bool = True) -> dict[str, bytes]:
+    def notes(
+        self, task_id: str, names: Sequence[str] | None = None, *, bulky: bool = True
+    ) -> dict[str, bytes]:
         if not is_task_id(task_id):
             return {}
-        found = self._run(scripts.NOTES, ScriptCall([f"notes:{task_id}"], ["" if bulky else BULKY]))
+        if names is not None:
+            with self._database.use() as client:
+                bodies = client.hmget(f"{self._prefix}notes:{task_id}", names)
+            return {
+                name: body for name, body in zip(names, bodies, strict=True) if body is not None
+            }
+        found = self._database.run(
+            scripts.NOTES, ScriptCall([f"notes:{task_id}"], ["" if bulky else BULKY])
+        )
         return {name.decode(): body for name, body in zip(found[::2], found[1::2], strict=True)}
 
-    def named_notes(self, task_id: str, names: Sequence[str]) -> dict[str, bytes]:
-        with self._redis() as client:
-            bodies = client.hmget(f"{self._prefix}notes:{task_id}", names)
-        return {name: body for name, body in zip(names, bodies, strict=True) if body is not None}
-
     def settle(self, row: TaskRow, name: str, body: bytes) -> bool:
-        with self._redis() as client:
-            fitness.refuse_oversize(client, [body], self._format_key)
+        with self._database.use() as client:
+            self._database.refuse_oversize(client, [body])
         keys = [*encoding.task_keys(row.id), f"timers:{digest(row.scope.agent)}"]
-        return bool(self._run(scripts.SETTLE, ScriptCall(keys, [row.id, _OPEN_PHASES, name, body])))
+        return bool(
+            self._database.run(scripts.SETTLE, ScriptCall(keys, [row.id, _OPEN_PHASES, name, body]))
+        )
 
     def clock(self) -> int:
-        return int(self._run(scripts.CLOCK, ScriptCall([])))
+        return int(self._database.run(scripts.CLOCK, ScriptCall([])))
 
     def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[str, int]:
-        found = self._run(
+        found = self._database.run(
             scripts.DUE_TIMERS, ScriptCall([f"timers:{digest(agent)}"], [limit, ahead])
         )
         pairs = zip(found[::2], found[1::2], strict=True)
         return {task_id.decode(): int(float(due)) for task_id, due in pairs}
 
-    def count_crowd(self, row: TaskRow, crowd: Crowd) -> int:
-        signs = encoding.crowd_indexes(row, crowd)
-        with self._redis() as client:
+    def quota_used(self, row: TaskRow, quota: Quota) -> int:
+        signs = encoding.quota_indexes(row, quota)
+        with self._database.use() as client:
             pipeline = client.pipeline()
             for name in signs:
                 pipeline.zcard(f"{self._prefix}index:{name}")
@@ -148,17 +144,17 @@ class RedisStore(Store):
         return next(iter(self._page(encoding.held_index(row), None, "+", 1, False)), None)
 
     def receipt(self, key: str) -> Receipt | None:
-        with self._redis() as client:
+        with self._database.use() as client:
             stored = client.get(f"{self._prefix}receipt:{key}")
         return Receipt(*json.loads(stored)) if stored else None
 
     def attachments(self, task_ids: Sequence[str]) -> dict[str, Attachments]:
-        with self._redis() as client:
-            return inventory.attachments(client, self._prefix, task_ids)
+        with self._database.use() as client:
+            return _attachments(client, self._prefix, task_ids)
 
     def agents(self) -> list[str]:
-        with self._redis() as client:
-            indexes = inventory.phase_indexes(client, self._prefix)
+        with self._database.use() as client:
+            indexes = _phase_indexes(client, self._prefix)
         firsts = (row for index in indexes for row in self._page(index, None, "+", 1, False))
         return sorted({row.scope.agent for row in firsts})
 
@@ -166,7 +162,7 @@ class RedisStore(Store):
         return self._page(encoding.search_index(search), before, _oldest(search), limit, True)
 
     def count(self, search: Search) -> int:
-        with self._redis() as client:
+        with self._database.use() as client:
             index = f"{self._prefix}index:{encoding.search_index(search)}"
             return int(client.zlexcount(index, _oldest(search), "+"))
 
@@ -181,80 +177,16 @@ class RedisStore(Store):
         index = encoding.phase_index(digest(agent), phase)
         return self._page(index, past, "-" if newest_first else "+", limit, newest_first)
 
+    def count_in_phase(self, agent: str, phase: Phase) -> int:
+        with self._database.use() as client:
+            index = encoding.phase_index(digest(agent), phase)
+            return int(client.zcard(f"{self._prefix}index:{index}"))
+
     def feed(self) -> Feed:
-        with self._redis():
-            return RedisFeed(self._server, self._channel)
+        return self._database.feed()
 
     def prune_feed(self) -> None:
         """A channel keeps nothing."""
-
-    def renew(self, worker: str, lease: float) -> None:
-        self._run(scripts.RENEW, ScriptCall(["workers"], [worker, round(lease * 1000)]))
-
-    def resign(self, worker: str) -> None:
-        with self._redis() as client:
-            client.hdel(f"{self._prefix}workers", worker)
-
-    def _leases(self) -> list[tuple[LeaseRow, float]]:
-        now, stored = self._run(scripts.LEASES, ScriptCall(["workers"]))
-        leases = map(encoding.read_lease, stored[::2], stored[1::2])
-        return [(lease, (lease.expires - now) / 1000) for lease in leases]
-
-    def _lapse(self, lease: LeaseRow, grace: float) -> bool:
-        arguments = [lease.worker, f"{lease.expires} {lease.suspect:d}", round(grace * 1000)]
-        return bool(self._run(scripts.LAPSE, ScriptCall(["workers"], arguments)))
-
-    def webhooks(self, task_id: str) -> list[Webhook]:
-        if not is_task_id(task_id):
-            return []
-        with self._redis() as client:
-            both = client.pipeline().hgetall(f"{self._prefix}hooks:{task_id}")
-            hooks, configs = both.hgetall(f"{self._prefix}configs:{task_id}").execute()
-        return [encoding.read_webhook(hooks[key], configs[key]) for key in sorted(hooks)]
-
-    def put_webhook(self, webhook: Webhook) -> bool:
-        with self._redis() as client:
-            fitness.refuse_oversize(client, [webhook.config], self._format_key)
-        call = encoding.webhook_call(webhook, webhook.config, records.MAX_WEBHOOKS)
-        return bool(self._run(scripts.PUT_WEBHOOK, call))
-
-    def update_webhook(self, webhook: Webhook, expect: str) -> bool:
-        call = encoding.webhook_call(webhook, expect, records.now(), webhook.config)
-        return bool(self._run(scripts.UPDATE_WEBHOOK, call))
-
-    def delete_webhook(self, task_id: str, key: str) -> None:
-        self._run(scripts.DELETE_WEBHOOK, ScriptCall(encoding.task_keys(task_id), [key]))
-
-    def due_webhooks(
-        self, agent: str, until: int, skip_origins: Collection[str], limit: int
-    ) -> list[Webhook]:
-        due: dict[tuple[str, str], Webhook] = {}
-        queue, offset, step = f"{self._prefix}due:{digest(agent)}", 0, 1000
-        while len(due) < limit:
-            with self._redis() as client:
-                members = client.zrangebyscore(queue, 0, until, offset, step)
-            names = (member.decode().split() for member in members)
-            wanted = [
-                (task_id, key) for origin, task_id, key in names if origin not in skip_origins
-            ]
-            for hook in self._named_webhooks(wanted[: limit - len(due)]):
-                # Another process may have claimed it between the two reads.
-                if hook.due is not None and hook.due <= until:
-                    due[hook.task_id, hook.key] = hook
-            if len(members) < step:
-                break
-            offset += step
-        return list(due.values())
-
-    def _named_webhooks(self, names: list[tuple[str, str]]) -> list[Webhook]:
-        with self._redis() as client:
-            pipeline = client.pipeline()
-            for task_id, key in names:
-                pipeline.hget(f"{self._prefix}hooks:{task_id}", key)
-                pipeline.hget(f"{self._prefix}configs:{task_id}", key)
-            found = pipeline.execute()
-        pairs = zip(found[::2], found[1::2], strict=True)
-        return [encoding.read_webhook(progress, config) for progress, config in pairs if progress]
 
     def _page(
         self, index: str, past: Position | None, end: str, limit: int, newest_first: bool
@@ -269,7 +201,7 @@ class RedisStore(Store):
         last, more = past, True
         while more and (wanted := limit - len(found)):
             start = f"({encoding.position(last)}" if last else "+" if newest_first else "-"
-            with self._redis() as client:
+            with self._database.use() as client:
                 key = f"{self._prefix}index:{index}"
                 listed = client.zrange(
                     key, start, end, newest_first, bylex=True, offset=0, num=wanted
@@ -278,7 +210,7 @@ class RedisStore(Store):
                 break
             places = list(map(encoding.read_position, listed))
             last, more = places[-1], len(places) == wanted
-            for stored in self._run(
+            for stored in self._database.run(
                 scripts.ROWS, ScriptCall([f"task:{p.id}" for p in places], [index])
             ):
                 row = encoding.read_row(*stored)
@@ -287,36 +219,85 @@ class RedisStore(Store):
                     found.setdefault(row.id, (place, row))
         return [row for _, row in sorted(found.values(), reverse=newest_first)]
 
-    def _run(self, script: str, call: ScriptCall) -> Any:
-        with self._redis() as client:
-            return self._server.run(client, script, [call])[0]
 
-    @contextmanager
-    def _redis(self) -> Iterator[Any]:
-        with self._server.use() as client:
-            if not self._checked:
-                self._check(client, migrate=self._may_migrate)
-            yield client
+class RedisLeases(LeaseStore):
+    """Keeps the leases in one hash."""
 
-    def _check(self, client: Any, *, migrate: bool) -> None:
-        fitness.check_version(client)
-        if not (self._checked or self._accepts_loss):
-            fitness.refuse_loss(client)
-        stored = int(client.get(self._format_key) or 0)
-        if migrate and stored < FORMAT:
-            client.set(self._format_key, stored := FORMAT)
-        if stored > FORMAT:
-            raise FormatError(
-                f"Redis holds format version {stored}, but this a2a-flask knows only up to "
-                f"{FORMAT}. Upgrade a2a-flask."
-            )
-        if stored < FORMAT:
-            raise FormatError("The format in Redis is out of date. Run: flask a2a migrate")
-        if not self._checked:
-            self._checked = True
-            with closing(RedisFeed(self._server, self._channel)) as feed:
-                if feed.denied:
-                    logger.warning(_NO_CHANNEL, self._channel)
+    def __init__(self, database: Database) -> None:
+        super().__init__()
+        self._database = database
+
+    def renew(self, worker: str, lease: float) -> None:
+        self._database.run(scripts.RENEW, ScriptCall(["workers"], [worker, round(lease * 1000)]))
+
+    def resign(self, worker: str) -> None:
+        with self._database.use() as client:
+            client.hdel(f"{self._database.prefix}workers", worker)
+
+    def _read(self) -> list[tuple[LeaseRow, float]]:
+        now, stored = self._database.run(scripts.LEASES, ScriptCall(["workers"]))
+        leases = map(encoding.read_lease, stored[::2], stored[1::2])
+        return [(lease, (lease.expires - now) / 1000) for lease in leases]
+
+    def _lapse(self, lease: LeaseRow, grace: float) -> bool:
+        arguments = [lease.worker, f"{lease.expires} {lease.suspect:d}", round(grace * 1000)]
+        return bool(self._database.run(scripts.LAPSE, ScriptCall(["workers"], arguments)))
+
+
+class RedisCounters(CounterStore):
+    """Keeps the counters in one hash."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._key = f"{database.prefix}counters"
+
+    def read(self) -> dict[str, int]:
+        with self._database.use() as client:
+            return {name.decode(): int(n) for name, n in client.hgetall(self._key).items()}
+
+    def update(self, added: Mapping[str, int], levels: Mapping[str, int]) -> None:
+        with self._database.use() as client:
+            pipeline = client.pipeline()
+            if levels:
+                pipeline.hdel(self._key, *levels)
+            for name, amount in {**added, **levels}.items():
+                if amount:
+                    pipeline.hincrby(self._key, name, amount)
+            pipeline.execute()
+
+
+def _phase_indexes(client: Any, prefix: str) -> set[str]:
+    """The name of every index of an agent's tasks in a phase."""
+    start = f"{prefix}index:"
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*:phase:*"
+    return {key.decode().removeprefix(start) for key in client.scan_iter(pattern, count=10_000)}
+
+
+def _attachments(client: Any, prefix: str, task_ids: Sequence[str]) -> dict[str, Attachments]:
+    pipeline = client.pipeline()
+    for task_id in task_ids:
+        pipeline.smembers(f"{prefix}keys:{task_id}")
+        pipeline.hgetall(f"{prefix}hooks:{task_id}").hgetall(f"{prefix}configs:{task_id}")
+        pipeline.hmget(f"{prefix}task:{task_id}", "timers", "awaits")
+    replies = iter(pipeline.execute())
+
+    found, receipt_keys, awaited = {}, [], {}
+    for task_id, keys, hooks, configs, (timers, awaits) in zip(
+        task_ids, replies, replies, replies, replies, strict=True
+    ):
+        webhooks = [encoding.read_webhook(hooks[key], configs[key]) for key in sorted(hooks)]
+        found[task_id] = Attachments(webhooks=webhooks)
+        receipt_keys += [f"{prefix}receipt:{key.decode()}" for key in sorted(keys)]
+        if timers:
+            awaited[task_id] = awaits.decode()
+            pipeline.zscore(prefix + timers.decode(), task_id)
+    # Either read finds nothing for a task that has been deleted since the first.
+    for (task_id, awaits), due in zip(awaited.items(), pipeline.execute(), strict=True):
+        found[task_id].timer = None if due is None else Timer(int(due), awaits)
+    for stored in filter(None, client.mget(receipt_keys)):
+        receipt = Receipt(*json.loads(stored))
+        found[receipt.task_id].receipts.append(receipt)
+    return found
 
 
 def _oldest(search: Search) -> str:

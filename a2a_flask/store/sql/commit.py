@@ -1,19 +1,17 @@
-"""A group of changes as the statements of one transaction."""
+"""The transactions that write tasks: a group of changes, or a deletion."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Final
 
-from ...protocol import jsontext
-from ..base import PAGE, PAGE_BYTES
-from ..records import MAX_WEBHOOKS, Change, Crowd, TaskRow, Timer, Webhook, digest, now
-from . import statements as sql
-from .models import Events, Notes, Timers
+from ..records import Change, digest
+from . import events, feed, notes, tasks, webhooks
+from .models import BELONGINGS, Events, Notes, Receipts, Tasks, Timers
 from .pool import Connection
-from .tallies import TallyShard
+from .slots import any_of, assign, in_values, insert_row, slot
+from .tasks import TallyShard
 
-#: Bodies are cut into rows of this size, which bounds both a page and a packet to MySQL.
-PIECE_BYTES: Final = PAGE_BYTES // PAGE
+_MUTABLE: Final = ("state", "phase", "updated", "fence", "owner", "turn", "attempt", "due")
 
 
 def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) -> list[int | None]:
@@ -28,12 +26,12 @@ def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) 
         if not change.keeps_row:
             _apply_to_belongings(connection, change)
     if noted := [change for change, _ in applied if change.notes]:
-        _set_notes(connection, noted)
+        notes.write(connection, noted)
     for change, _ in applied:
         if change.timer:  # after the notes, one of which it may await
-            _set_timer(connection, change.row, change.timer)
+            notes.set_timer(connection, change.row, change.timer)
     if any(change.entries for change, _ in applied):
-        connection.insert_all(sql.insert_event, _event_rows(applied))
+        events.append(connection, applied)
     created = (change.row for change, _ in applied if change.expect is None)
     tally.add(connection, Counter(row.scope.key for row in created if row.is_listed))
     grown = {
@@ -42,33 +40,45 @@ def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) 
         if change.expect is not None and change.entries and not change.compacts
     }
     if grown:
-        values, size = sql.in_values(grown)
-        connection.run(sql.wake_webhooks, {**values, "now": now()}, size)
-        connection.run(sql.insert_change, {"heads": jsontext.encode_checked(grown)})
+        webhooks.wake(connection, grown)
+        feed.publish(connection, grown)
     return [heads[change.row.id] for change in changes]
 
 
 def _apply_to_row(connection: Connection, change: Change) -> int | None:
     if change.keeps_row:
         return _extend_log(connection, change)
-    for crowd, most in change.limits:
-        if count_crowd(connection, change.row, crowd) >= most:
+    for quota, most in change.limits:
+        if tasks.quota_used(connection, change.row, quota) >= most:
             return None
     if change.receipt is None:
         return _write_row(connection, change)
     receipt = {**change.receipt._asdict(), "id": change.receipt.key}
-    if not connection.run(sql.insert_receipt, receipt).rowcount:
+    if not connection.run(_insert_receipt, receipt).rowcount:
         return None
     head = _write_row(connection, change)
     if head is None:
-        connection.run(sql.delete_receipt, receipt)
+        connection.run(_delete_receipt, receipt)
     return head
+
+
+def _insert_receipt() -> Any:
+    return insert_row(Receipts).on_conflict_ignore()
+
+
+def _delete_receipt() -> Any:
+    return Receipts.delete().where(Receipts.id == slot("id"))
 
 
 def _extend_log(connection: Connection, change: Change) -> int | None:
     head = (change.after or 0) + len(change.entries)
     values = {"id": change.row.id, "expect": change.expect, "after": change.after, "head": head}
-    return head if connection.run(sql.extend_log, values).rowcount else None
+    return head if connection.run(_update_seq, values).rowcount else None
+
+
+def _update_seq() -> Any:
+    held = (Tasks.id == slot("id")) & (Tasks.fence == slot("expect"))
+    return Tasks.update({Tasks.seq: slot("head")}).where(held & (Tasks.seq == slot("after")))
 
 
 def _write_row(connection: Connection, change: Change) -> int | None:
@@ -83,101 +93,63 @@ def _write_row(connection: Connection, change: Change) -> int | None:
         for name in ("agent", "tenant", "caller"):
             values[name] = getattr(scope, name).encode(errors="surrogatepass")
         values["context_id"] = row.context_id.encode(errors="surrogatepass")
-        return head if connection.run(sql.insert_task, values).rowcount else None
+        return head if connection.run(_insert_task, values).rowcount else None
     if change.webhook:
-        connection.run(sql.lock_tasks, *sql.in_values([row.id]))
-        if not has_room_for(connection, change.webhook, change.most_webhooks):
+        tasks.lock(connection, [row.id])
+        if not webhooks.has_room_for(connection, change.webhook, change.most_webhooks):
             return None
     values.update(expect=change.expect, after=change.after, added=added)
-    if not connection.run(sql.update_task, values, change.after is not None).rowcount:
+    if not connection.run(_update_task, values, change.after is not None).rowcount:
         return None
     if change.after is not None:
         return change.after + added
-    return int(connection.rows(sql.select_heads, *sql.in_values([row.id]))[0][1])
+    return tasks.last_seq(connection, row.id)
+
+
+def _insert_task() -> Any:
+    return insert_row(Tasks).on_conflict_ignore()
+
+
+def _update_task(exact: bool) -> Any:
+    condition = (Tasks.id == slot("id")) & (Tasks.fence == slot("expect"))
+    if exact:
+        condition &= Tasks.seq == slot("after")
+    grown = {Tasks.seq: Tasks.seq + slot("added")}
+    return Tasks.update({**assign(Tasks, _MUTABLE), **grown}).where(condition)
 
 
 def _apply_to_belongings(connection: Connection, change: Change) -> None:
     task_id = change.row.id
     if change.compacts:
-        values, size = sql.in_values([task_id])
+        values, size = in_values([task_id])
         for table in (Events, Notes):
-            connection.run(sql.delete_belongings, values, table, size)
+            connection.run(_delete_belongings, values, table, size)
     if change.drops_timer:
-        values, size = sql.in_values([task_id])
-        connection.run(sql.delete_belongings, values, Timers, size)
+        values, size = in_values([task_id])
+        connection.run(_delete_belongings, values, Timers, size)
     for webhook in change.webhooks:
-        put_webhook(connection, webhook)
+        webhooks.save(connection, webhook)
 
 
-def _set_notes(connection: Connection, changes: list[Change]) -> None:
-    rows: list[tuple[object, ...]] = []
-    for change in changes:
-        for name, body in change.notes.items():
-            if change.expect is not None:
-                connection.run(sql.delete_note, {"id": change.row.id, "name": name})
-            rows += _note_rows(change.row.id, name, body)
-    connection.insert_all(sql.insert_note, rows)
+def delete(connection: Connection, task_ids: Collection[str], tally: TallyShard) -> None:
+    values, size = in_values(task_ids)
+    # Locked first, or two processes that delete one task would both count it.
+    tasks.lock(connection, task_ids)
+    removed: Counter[str] = Counter()
+    removed.subtract(key for (key,) in connection.rows(_select_scope_keys, values, size))
+    connection.run(_delete_tasks, values, size)
+    for table in BELONGINGS:
+        connection.run(_delete_belongings, values, table, size)
+    tally.add(connection, removed)
 
 
-def _note_rows(task_id: str, name: str, body: bytes) -> list[tuple[object, ...]]:
-    return [(task_id, name, *piece) for piece in _pieces(body)]
+def _select_scope_keys(size: int) -> Any:
+    return Tasks.select(Tasks.scope_key).where(any_of(Tasks.id, size))
 
 
-def _set_timer(connection: Connection, row: TaskRow, timer: Timer) -> None:
-    settled = connection.rows(sql.select_note, {"id": row.id, "name": timer.awaits})
-    values = (row.id, digest(row.scope.agent), 0 if settled else timer.due, timer.awaits)
-    connection.insert_all(sql.insert_timer, [values])
+def _delete_tasks(size: int) -> Any:
+    return Tasks.delete().where(any_of(Tasks.id, size))
 
 
-def settle(connection: Connection, task_id: str, name: str, body: bytes) -> bool:
-    values = {"id": task_id, "name": name}
-    # The lock waits out a commit that is parking the task, and has not seen this note.
-    if not connection.run(sql.lock_open_task, values).rowcount:
-        return False
-    if connection.rows(sql.select_note, values):
-        return False
-    connection.insert_all(sql.insert_note, _note_rows(task_id, name, body))
-    connection.run(sql.ring_timer, values)
-    return True
-
-
-def crowd_values(row: TaskRow) -> dict[str, str]:
-    return dict(zip(("scope_key", "context_key"), row.listed_under, strict=True))
-
-
-def count_crowd(connection: Connection, row: TaskRow, crowd: Crowd) -> int:
-    return int(connection.rows(sql.count_crowd, crowd_values(row), crowd)[0][0])
-
-
-def webhook_values(webhook: Webhook) -> dict[str, Any]:
-    return {**webhook._asdict(), "name": webhook.key}
-
-
-def has_room_for(connection: Connection, webhook: Webhook, most: int = MAX_WEBHOOKS) -> bool:
-    """Whether its task may have this webhook too. The task must be locked."""
-    ((others,),) = connection.rows(sql.count_other_webhooks, webhook_values(webhook))
-    return bool(others < most)
-
-
-def put_webhook(connection: Connection, webhook: Webhook) -> None:
-    values = webhook_values(webhook)
-    if not connection.run(sql.replace_webhook, values).rowcount:
-        connection.run(sql.insert_webhook, values)
-    elif webhook.sending:
-        connection.run(sql.rewind_webhook, values)
-
-
-def _event_rows(applied: list[tuple[Change, int]]) -> Iterator[tuple[object, ...]]:
-    for change, head in applied:
-        task_id, entries = change.row.id, change.entries
-        for seq, entry in enumerate(entries, head - len(entries) + 1):
-            for piece, body in _pieces(entry.body):
-                yield task_id, seq, piece, int(entry.state), body
-
-
-def _pieces(body: bytes) -> Iterable[tuple[int, bytes]]:
-    """Numbered upwards to 0, so that a reader knows the last piece when it sees it."""
-    if len(body) <= PIECE_BYTES:
-        return ((0, body),)
-    starts = range(0, len(body), PIECE_BYTES)
-    return enumerate((body[start : start + PIECE_BYTES] for start in starts), 1 - len(starts))
+def _delete_belongings(table: Any, size: int) -> Any:
+    return table.delete().where(any_of(table.task_id, size))

@@ -1,4 +1,4 @@
-"""The tables and their indexes. ``migrations`` creates them, and ``statements`` queries them.
+"""The tables and their indexes. ``migrations`` creates them.
 
 The models are bound to no database, since one process may have several stores. A released model
 never changes: a new table or index goes here, and into a new step of ``migrations.STEPS``.

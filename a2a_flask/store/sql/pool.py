@@ -13,8 +13,8 @@ import peewee
 
 from ..base import StoreError, StoreRefusedError
 from .dialects import Dialect
+from .slots import Slot
 from .sqlite import Memory
-from .statements import Slot
 
 T = TypeVar("T")
 Builder = Callable[..., Any]
@@ -27,7 +27,7 @@ _REFUSALS: Final = ("DataError", "IntegrityError")
 
 
 class Connection:
-    """Runs the functions of ``statements`` on one connection to the database.
+    """Runs statements, written as ``slots`` describes, on one connection.
 
     Building a peewee query costs ten times running it, so each shape is built just once.
     """
@@ -75,7 +75,7 @@ def _filler(parameters: list[Any]) -> Callable[[Values], Sequence[object]]:
     return lambda values: [values[p.name] if type(p) is Slot else p for p in parameters]
 
 
-class _Slots:
+class _Places:
     """Connections, or None for the right to open one, handed over in the order of asking.
 
     With a queue, a thread that gives one back and asks again could starve all that wait.
@@ -128,14 +128,14 @@ class Pool:
         self._dialect = dialect
         self._compiled: dict[Any, _Compiled] = {}
         self._closed = False
-        self._slots = _Slots(size)
+        self._places = _Places(size)
 
     def use(
         self, work: Callable[[Connection], T], may_repeat: Callable[[], bool] = lambda: True
     ) -> T:
         """Run ``work`` on a connection, and once more if it fails on one that had lain idle."""
         try:
-            connection = self._slots.take()
+            connection = self._places.take()
         except TimeoutError:
             raise StoreError("All database connections are busy.") from None
         try:
@@ -168,7 +168,7 @@ class Pool:
         if self._closed and connection:
             connection.close()
             connection = None
-        self._slots.give(connection)
+        self._places.give(connection)
 
     def _discard(self, connection: Connection | None) -> Connection | None:
         """Closing is the one sure way to end a transaction and its locks after any failure."""
@@ -182,9 +182,9 @@ class Pool:
     def close(self) -> None:
         """Wait a little for those that are lent: one open at a fork breaks SQLite in the child."""
         self._closed, deadline = True, time.monotonic() + _CLOSING_SECONDS
-        while self._slots.any_lent and time.monotonic() < deadline:
+        while self._places.any_lent and time.monotonic() < deadline:
             time.sleep(0.001)
-        self._slots.close_idle()
+        self._places.close_idle()
 
 
 def _translated(error: BaseException) -> StoreError:

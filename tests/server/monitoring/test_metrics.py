@@ -83,8 +83,8 @@ def test_webhooks_owed_failed_and_given_up(local_app, serve, any_database):
     shows(url, {"a2a_webhooks_owed Fragile": 1, "a2a_webhooks_given_up Fragile": 0})
 
     def give_up(store=app.extensions["a2a_flask"].runtime.store):
-        (webhook,) = store.webhooks(task.id)
-        return store.update_webhook(webhook._replace(due=NEVER, fence="new"), webhook.fence)
+        (webhook,) = store.webhooks.of_task(task.id)
+        return store.webhooks.update(webhook._replace(due=NEVER, fence="new"), webhook.fence)
 
     eventually(give_up)
     shows(url, {"a2a_webhooks_owed Fragile": 0, "a2a_webhooks_given_up Fragile": 1})
