@@ -83,7 +83,7 @@ def test_a_stored_lease_that_states_no_length_runs_out(open_at, url):
     eventually(lambda: not store.leases.living(0))
 
 
-def test_processes_that_each_live_for_one_roll_call_bury_the_dead_between_them(open_at, url):
+def test_processes_that_each_live_for_one_sweep_bury_the_dead_between_them(open_at, url):
     open_at(url).leases.renew(new_worker_id(600), -1)
     assert open_at(url).leases.living(0.01)
     eventually(lambda: not open_at(url).leases.living(0.01))
