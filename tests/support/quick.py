@@ -1,6 +1,6 @@
 """``pytest --quick``: a test is skipped at the moment when it needs a server or a subprocess.
 
-So there is no list of quick tests to keep up.
+So there is no list of quick tests to keep up. A test with parameters runs only its first case.
 """
 
 import os
@@ -26,6 +26,15 @@ def pytest_configure(config):
         for variable in [*SERVER_VARIABLES.values(), "A2A_TEST_REQUIRE_ALL"]:
             os.environ.pop(variable, None)
         sys.addaudithook(_skip_at_a_start)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        first = {}
+        for item in items:
+            first.setdefault(item.nodeid.partition("[")[0], item)
+        items[:] = first.values()
 
 
 def _skip_at_a_start(event, _):
