@@ -18,7 +18,7 @@ from .wire import chunk, grpc_agent, interface, note, said, snapshot, status, ta
 
 @pytest.fixture(autouse=True)
 def short_grace(monkeypatch):
-    for module in "follower", "watching":
+    for module in "follower", "polling":
         monkeypatch.setattr(f"a2a_flask.client.{module}.GRACE_SECONDS", 0.3)
 
 

@@ -62,7 +62,8 @@ def test_an_illegal_move_names_both_ends():
         lifecycle.END.apply(NEW, TaskState.COMPLETED)
 
 
-def test_no_other_file_of_the_runtime_sets_a_phase_an_owner_or_an_attempt():
+def test_no_other_file_above_the_store_sets_a_phase_an_owner_or_an_attempt():
     setting = re.compile(r"\bTaskRow\(|_replace\([^)]*\b(phase|owner|attempt|state)=")
-    files = Path(a2a_flask.__file__).with_name("runtime").rglob("*.py")
+    package = Path(a2a_flask.__file__).parent
+    files = [path for path in package.rglob("*.py") if package / "store" not in path.parents]
     assert [path.name for path in files if setting.search(path.read_text())] == ["lifecycle.py"]

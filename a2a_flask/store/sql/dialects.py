@@ -87,7 +87,7 @@ class Dialect(ABC):
         self.commit(cursor)
 
     def add_index(self, database: Any, index: Any) -> None:
-        """Make an index if it is missing. Its table may be large, and in use by older workers."""
+        """Make an index if it is missing. Its table may be large."""
         # Oracle's MySQL has no CREATE INDEX IF NOT EXISTS.
         if index._name not in {found.name for found in database.get_indexes(index._table.__name__)}:
             database.execute(index)

@@ -3,8 +3,8 @@
 A call's inputs are digests, by the name of each argument or variable. They are of three kinds:
 
 firm   An argument, or a plain value of the handler's own in a closure or a partial. It must match.
-held   The handler's own dict or list, or an object's attributes. It must match once the step has
-       ended, which shows that the step does not change it.
+held   The handler's own dict or list, or an object's attributes. It must match unless steps
+       change it, which a run that skips them does not see.
 hint   Any other object, and all that is from outside the handler. It only helps to choose.
 """
 
@@ -181,9 +181,10 @@ class Fit(NamedTuple):
 class Unclaimed:
     """The records of one name in one frame that no call of this run has taken yet."""
 
-    def __init__(self, kind: str, name: str) -> None:
+    def __init__(self, kind: str, name: str, do_steps_change: Callable[[str], bool]) -> None:
         self.kind = kind
         self.name = name
+        self._do_steps_change = do_steps_change
         #: How many records the name has, claimed or not. They are in the slots from 1 to this.
         self.slots = 0
         #: Whether a call has waited in vain for a better owner of a record.
@@ -273,10 +274,11 @@ class Unclaimed:
                 hints += _differ(record.inputs.get(name, "absent"), digest) and self._tells_apart(
                     name
                 )
-            elif _differ(record.inputs.get(name, ANY), digest) and (
-                record.ended or name[0] != HELD
-            ):
-                return None
+            elif _differ(record.inputs.get(name, ANY), digest):
+                # Only when a step ends does its record say which inputs it changes.
+                is_open = name[0] == HELD and not record.ended and record.branch == branch
+                if not (is_open and self._do_steps_change(name)):
+                    return None
         if all(name[0] == HINT for name in inputs.keys() ^ record.inputs.keys()):
             return Fit(False, hints, record.branch != branch, slot)
         # A deploy may have rewritten the call, if it is next in line and has the same values.

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Final, NamedTuple
 
 from ...hosting.branches import Branch
@@ -12,7 +12,7 @@ from ...hosting.concurrency import brief_lock
 from ...log import notes
 from ...log.notes import Record
 from .frames import Frame, MisuseError
-from .identity import Inputs, Unclaimed
+from .identity import ANY, Inputs, Unclaimed
 from .order import Order, Patience, Place
 
 #: Gives the record for a slot that an earlier stored format filled in its own way.
@@ -77,7 +77,7 @@ class Ledger:
         with self.lock:
             found = self._namesakes.get((kind, name))
             if found is None:
-                found = self._namesakes[kind, name] = Unclaimed(kind, name)
+                found = self._namesakes[kind, name] = Unclaimed(kind, name, self._do_steps_change)
             while record := (
                 self._records.get(self._key(found, found.slots + 1))
                 or (older and older(found.slots + 1))
@@ -149,6 +149,14 @@ class Ledger:
 
     def _key(self, among: Unclaimed, slot: int) -> str:
         return notes.record(among.kind, self.within, among.name, slot)
+
+    def _do_steps_change(self, input_name: str) -> bool:
+        return input_name in self._changed_by_steps
+
+    @cached_property
+    def _changed_by_steps(self) -> set[str]:
+        inputs = [record.inputs or {} for record in list(self._records.values())]
+        return {name for each in inputs for name, digest in each.items() if digest == ANY}
 
     def _refuse_if_strayed(
         self, among: Unclaimed, inputs: Inputs, path: str, is_new: bool

@@ -236,3 +236,55 @@ def test_a_step_that_ran_out_of_time_does_so_in_every_run(rig, limit, interrupti
 
     task = interruption.suffered_by(rig(handler, retries=1))
     assert (task.state, calls, paths) == (TaskState.COMPLETED, ["slow"], ["fallback"] * 2)
+
+
+def test_no_other_branch_gets_the_key_of_a_late_ones_unfinished_step(rig):
+    crash, keys = Crash(), []
+
+    def handler(turn):
+        def pay(order):
+            keys.append((order["n"], turn.step_key))
+            crash.here(turn)
+
+        def branch(n):
+            order = {"n": n}
+            turn.sleep({(1, 2): 60, (2, 1): 1.5}.get((turn.attempt, n), 0))
+            turn.step("pay", lambda: pay(order))
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(branch, [1, 2]))
+
+    task = crash.suffered_by(rig(handler, retries=1))
+    assert {n for n, key in keys if key == keys[0][1]} == {1}
+    assert task.state is TaskState.FAILED or len(set(keys)) == 2
+
+
+def test_another_dict_does_not_get_the_key_of_an_unfinished_step(rig):
+    crash, paid = Crash(), []
+
+    def handler(turn):
+        def pay(order):
+            paid.append((order["n"], turn.step_key))
+            crash.here(turn)
+
+        order = {"n": turn.attempt}
+        turn.step("pay", lambda: pay(order))
+
+    task = crash.suffered_by(rig(handler, retries=1))
+    assert (task.state, [n for n, _ in paid]) == (TaskState.FAILED, [1])
+
+
+def test_an_unfinished_step_keeps_its_key_though_a_skipped_one_changed_its_list(rig):
+    crash, keys = Crash(), []
+
+    def handler(turn):
+        def pay(trail):
+            keys.append(turn.step_key)
+            crash.here(turn)
+
+        trail = []
+        turn.step("reserve", lambda: trail.append("reserved"))
+        turn.step("pay", lambda: pay(trail))
+
+    task = crash.suffered_by(rig(handler, retries=1))
+    assert (task.state, keys) == (TaskState.COMPLETED, [keys[0]] * 2)

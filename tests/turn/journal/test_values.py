@@ -282,7 +282,7 @@ def test_dataclasses_do_not_import_pydantic():
     program = """
 import sys
 from a2a_flask import Part
-from a2a_flask.runtime.handler.values import dump
+from a2a_flask.turn.journal.values import dump
 dump(Part(raw=b"x"), lambda: Part)
 assert "pydantic" not in sys.modules
 """
