@@ -287,6 +287,19 @@ class Unclaimed:
         return Fit(True, hints, False, slot) if is_next and fewer <= more else None
 
 
+def changed_by_steps(records: Iterable[Record]) -> set[str]:
+    """Return the inputs that an ended step changed, or that unlike unfinished steps share."""
+    changed: set[str] = set()
+    first_holder: dict[str, object] = {}
+    for record in records:
+        inputs = record.inputs or {}
+        changed.update(name for name, digest in inputs.items() if digest == ANY)
+        if not record.ended:
+            call = record.name, {each for each in inputs.items() if each[0][0] not in (HELD, HINT)}
+            changed.update(name for name in inputs if first_holder.setdefault(name, call) != call)
+    return changed
+
+
 def _values(inputs: Inputs) -> set[str]:
     return {each for name, each in inputs.items() if name[0] != HINT and name != _COUNT} - {ANY}
 

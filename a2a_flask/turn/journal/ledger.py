@@ -12,7 +12,7 @@ from ...hosting.concurrency import brief_lock
 from ...log import notes
 from ...log.notes import Record
 from .frames import Frame, MisuseError
-from .identity import ANY, Inputs, Unclaimed
+from .identity import Inputs, Unclaimed, changed_by_steps
 from .order import Order, Patience, Place
 
 #: Gives the record for a slot that an earlier stored format filled in its own way.
@@ -155,8 +155,7 @@ class Ledger:
 
     @cached_property
     def _changed_by_steps(self) -> set[str]:
-        inputs = [record.inputs or {} for record in list(self._records.values())]
-        return {name for each in inputs for name, digest in each.items() if digest == ANY}
+        return changed_by_steps(list(self._records.values()))
 
     def _refuse_if_strayed(
         self, among: Unclaimed, inputs: Inputs, path: str, is_new: bool

@@ -183,13 +183,15 @@ def test_a_retry_never_ships_what_the_handler_has_released(rig, style):
 @parallel_styles
 @pytest.mark.parametrize("forks", [False, True], ids=["in line", "in a branch of its own"])
 def test_a_retry_runs_a_failed_branch_again_though_another_went_on(rig, style, forks):
-    calls, cards, failures = [], [], []
+    calls, cards, failures, begun = [], [], [], []
 
     async def handler(turn):
         async def book(name):
             return await style.step(turn, name, calls.append, name)
 
         async def branch(name):
+            begun.append(name)
+            await style.until(lambda: "hotel" in begun)  # one begun later may be a reaction
             if name == "hotel":
                 await style.until(lambda: failures)
                 return (await style.each(book, ["book"]))[0] if forks else await book("book")
