@@ -14,6 +14,7 @@ _EXPORTS = {
     ".client.options": ["SendOptions"],
     ".client.stream": ["Stream"],
     ".client.webhook": ["Notification", "read_webhook"],
+    ".turn.children": ["Child"],
     ".turn.delegation": ["delegate"],
     ".protocol.card": ["AgentCard", "AgentSkill"],
     ".protocol.errors": ["A2AError", "ForbiddenError", "InvalidParamsError", "TransportError"],
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from .signals import task_submitted as task_submitted
     from .signals import turn_started as turn_started
     from .turn.artifacts import ArtifactWriter as ArtifactWriter
+    from .turn.children import Child as Child
     from .turn.delegation import delegate as delegate
     from .turn.incoming import Incoming as Incoming
     from .turn.outcomes import AuthRequired as AuthRequired

@@ -37,7 +37,7 @@ __all__ = ["connect", "crash_after_each_step", "pass_time", "shutdown"]
 
 _PATIENCE_SECONDS: Final = 10
 _TESTS_BEGAN: Final = now()
-_BUSY_PHASES: Final = (Phase.WAITING, Phase.RUNNING)
+_BUSY_PHASES: Final = (Phase.WAITING, Phase.RUNNING, Phase.CLEANING)
 
 
 def connect(

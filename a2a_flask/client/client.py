@@ -7,7 +7,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, Literal, Self, Unpack
 from urllib.parse import parse_qsl, urlsplit
-from weakref import WeakValueDictionary
 
 import requests
 
@@ -31,9 +30,6 @@ from .retry import checked_timeout
 from .stream import Stream
 
 _LONGEST_CONNECT: Final = 3600
-
-#: Every client of this process. A delegated task is canceled with the credential of one.
-LIVING: Final["WeakValueDictionary[int, Client]"] = WeakValueDictionary()
 
 
 class Client:
@@ -121,7 +117,6 @@ class Client:
         #: The address that the client was given or, for a card, its first; without any query.
         self.url = named[0].partition("?")[0] if named else ""
         self._tenant = _tenant_named(agent)
-        LIVING[id(self)] = self
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"

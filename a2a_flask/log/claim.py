@@ -14,7 +14,7 @@ from ..hosting.portal import Stopped
 from ..protocol.messages import Artifact, Message, Metadata
 from ..protocol.states import PAUSED, TaskState
 from ..store.base import StoreError
-from ..store.records import Change, Entry, Head, TaskRow, Timer
+from ..store.records import Change, Entry, Head, Phase, TaskRow, Timer
 from . import lifecycle, notices
 from .entries import TextChunks, agent_message, chunk_entry, status_entry
 from .lifecycle import Move
@@ -36,18 +36,23 @@ class TurnCanceled(Stopped):
     """
 
 
-def interrupted(row: TaskRow, retries: int, *, begun: bool) -> tuple[TaskRow, list[Entry]]:
+def interrupted(
+    row: TaskRow, retries: int, *, begun: bool, owes: bool
+) -> tuple[TaskRow, list[Entry]]:
     """Return what becomes of a turn that lost its process: it waits for another, or it fails."""
+    if row.phase is Phase.CLEANING:
+        return lifecycle.DEFER.apply(row), []
     if not begun:
         return lifecycle.UNCLAIM.apply(row), []
     if row.attempt <= retries:
         return lifecycle.REQUEUE.apply(row), []
-    return _failed(row, notices.PROCESS_STOPPED)
+    return _failed(row, notices.PROCESS_STOPPED, owes)
 
 
-def _failed(row: TaskRow, reason: str) -> tuple[TaskRow, list[Entry]]:
+def _failed(row: TaskRow, reason: str, owes: bool) -> tuple[TaskRow, list[Entry]]:
     row = lifecycle.END.apply(row, TaskState.FAILED)
-    return row, [status_entry(row, agent_message(reason, row.context_id, row.id))]
+    entry = status_entry(row, agent_message(reason, row.context_id, row.id))
+    return lifecycle.OWE.apply(row) if owes else row, [entry]
 
 
 class _Held:
@@ -96,7 +101,11 @@ class Claim:
         self.written = 0
         #: Whether the handler has been called. A claim that loses its race never gets so far.
         self.begun = False
+        #: Whether the task needs a cleanup when it ends.
+        self.owes = False
         self._first_row = row
+        #: The replay for a cleanup shows nothing.
+        self._is_mute = row.state.ended
         self._round = 0.0
         self._writer = writer
         self._watcher = watcher
@@ -133,6 +142,8 @@ class Claim:
             self.begun, self._last_yield = True, time.monotonic()
 
     def append(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> None:
+        if self._is_mute:
+            return
         with self._held:
             row = lifecycle.APPEND.apply(self.row, entries=1)
             entries = [chunk_entry(row, artifact, append, last_chunk)]
@@ -141,6 +152,8 @@ class Claim:
 
     def append_text(self, chunks: TextChunks, text: str) -> None:
         """Do as ``append`` does for a chunk of plain text, at half of the cost."""
+        if self._is_mute:
+            return
         with self._held:
             row = lifecycle.APPEND.apply(self.row, entries=1)
             entries = [chunks.entry(row.seq, text)]
@@ -148,6 +161,8 @@ class Claim:
         self._pace(write)
 
     def progress(self, message: Message | None, metadata: Metadata | None = None) -> None:
+        if self._is_mute:
+            return
         with self._held:
             row = lifecycle.REPORT.apply(self.row, TaskState.WORKING)
             write = self._write(row, [status_entry(row, message, metadata)], {})
@@ -156,7 +171,7 @@ class Claim:
     def note(self, notes: dict[str, bytes], move: Move = lifecycle.APPEND) -> None:
         """Queue notes, to be committed before all that is written after them."""
         with self._held:
-            self._write(move.apply(self.row), [], notes)
+            self._write((lifecycle.UNDO if self._is_mute else move).apply(self.row), [], notes)
 
     def flush(self) -> TaskRow:
         """Return the task's row once all that was written before the call is committed."""
@@ -180,14 +195,28 @@ class Claim:
             move = lifecycle.PAUSE if state in PAUSED else lifecycle.END
         with self._held:
             row = move.apply(self.row, state)
+            if self.owes and state.ended:
+                row = lifecycle.OWE.apply(row)
             write = self._write(row, [status_entry(row, message)], notes, timer)
+            self.stop()
+        return write
+
+    def finish_cleanup(self, notes: dict[str, bytes], again_at: int | None) -> Write:
+        """Queue a cleanup's last write. It is done, or is tried again at this time."""
+        with self._held:
+            if again_at is None:
+                write = self._write(lifecycle.CLEAR.apply(self.row), [], notes)
+            else:
+                write = self._write(lifecycle.DEFER.apply(self.row), [], notes, Timer(again_at, ""))
             self.stop()
         return write
 
     def release(self) -> Write:
         """Queue a last write that gives the turn up, as if its process had died."""
         with self._held:
-            write = self._write(*interrupted(self.row, self.retries, begun=self.begun), {})
+            write = self._write(
+                *interrupted(self.row, self.retries, begun=self.begun, owes=self.owes), {}
+            )
             self.stop()
         return write
 
@@ -225,15 +254,18 @@ class Claim:
         self._latest = None
 
     def _check_fence(self, head: Head) -> None:
-        if head.fence != self.fence and head.seq >= self._first_row.seq:
+        # A cleanup begins with no entry, so news of the task's end may only now be coming in.
+        if head.fence != self.fence and head.seq >= self._first_row.seq + self._is_mute:
             self.stop()
 
     def _lost(self, refusal: StoreError | None) -> None:
         if refusal:
             logger.error("Task %s: the store refuses a write: %s", self.row.id, refusal)
-            row, entries = _failed(self._first_row, notices.UNSTORABLE)
+            if self._is_mute:  # recovery takes the cleanup up again
+                return self.stop()
+            row, entries = _failed(self._first_row, notices.UNSTORABLE, self.owes)
             self.failure = self._writer.enqueue(Change(row, self.fence, None, entries))
-        self.stop()
+        return self.stop()
 
     def _write(
         self,

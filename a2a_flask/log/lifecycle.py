@@ -57,7 +57,7 @@ class Move(Struct, frozen=True):
         :param not_before: The earliest time that the status may bear.
         :param due: When a queue is next reminded of the turn.
         """
-        task_id, scope, context_id, was, phase, updated, seq, fence, owner, turn, attempt, _ = row
+        was, phase, updated, seq, fence, owner, turn, attempt = row[3:11]
         legal = state in self.states and state in TRANSITIONS[was] if state else not self.states
         if phase not in self.sources or not legal:
             raise RuntimeError(
@@ -73,8 +73,17 @@ class Move(Struct, frozen=True):
             owner = worker if self.owner is TAKE else ""
         if self.attempt is not KEEP:
             attempt = _SETS.get(self.attempt, attempt) + _ADDS.get(self.attempt, 0)
-        progress = (state or was, self.target, updated, seq + entries)
-        return TaskRow(task_id, scope, context_id, *progress, fence, owner, turn, attempt, due)
+        return row._replace(
+            state=state or was,
+            phase=self.target,
+            updated=updated,
+            seq=seq + entries,
+            fence=fence,
+            owner=owner,
+            turn=turn,
+            attempt=attempt,
+            due=due,
+        )
 
 
 KEEP, NEW, TAKE, DROP, SPEND, REFUND, RESET, FIRST = Effect
@@ -83,6 +92,7 @@ _ADDS: Final = {SPEND: 1, REFUND: -1}
 
 _WAITING, _RUNNING, _PAUSED = Phase.WAITING, Phase.RUNNING, Phase.PAUSED
 _PARKED, _ASKING, _HELD = Phase.PARKED, Phase.ASKING, Phase.HELD
+_OWING, _CLEANING = Phase.OWING, Phase.CLEANING
 _SILENT: Final[set[TaskState]] = set()
 _SUBMITTED, _WORKING, _CANCELED = {TaskState.SUBMITTED}, {TaskState.WORKING}, {TaskState.CANCELED}
 _REJECTED: Final = {TaskState.REJECTED}
@@ -117,6 +127,12 @@ UNCLAIM = Move({_RUNNING},         _WAITING,        _SILENT,    NEW,  DROP, REFU
 # The caller answers, or gives up.
 REPLY   = Move({_PAUSED, _ASKING}, _WAITING,        _SUBMITTED, NEW,  DROP, RESET)
 CANCEL  = Move(OPEN_PHASES,        Phase.ENDED,     _CANCELED,  NEW,  DROP, KEEP)
+# An ended task owes its cleanup. A process tries that, and is done or leaves it for later.
+OWE     = Move({Phase.ENDED},      _OWING,          _SILENT,    NEW,  KEEP, KEEP)
+CLEAN   = Move({_OWING},           _CLEANING,       _SILENT,    NEW,  TAKE, KEEP)
+UNDO    = Move({_CLEANING},        _CLEANING,       _SILENT,    KEEP, KEEP, KEEP)
+DEFER   = Move({_OWING, _CLEANING}, _OWING,         _SILENT,    NEW,  DROP, KEEP)
+CLEAR   = Move({_CLEANING},        Phase.ENDED,     _SILENT,    NEW,  DROP, KEEP)
 # Housekeeping folds the log into one entry.
 COMPACT = Move({Phase.ENDED},      Phase.COMPACTED, _SILENT,    NEW,  KEEP, KEEP)
 # fmt: on

@@ -22,8 +22,9 @@ class Events:
     #: This process has committed a task's new state.
     state_changed: Callable[[TaskRow], None]
     turn_ended: Callable[[Claim], None]
-    #: With the id of the step's agent.
+    #: Each with the id of the task's agent.
     step_retried: Callable[[str], None]
+    cleanup_failed: Callable[[str], None]
     #: A wake is stored, so a timer may be due.
     task_woken: Callable[[], None]
 

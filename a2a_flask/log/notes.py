@@ -14,7 +14,7 @@ from msgspec import Raw, Struct, field, structs
 
 from ..protocol import jsontext
 from ..store.base import BULKY
-from ..store.records import NEVER, digest
+from ..store.records import BELL, NEVER, digest
 
 #: An ``Envelope``, written with each message that has one.
 ENVELOPE: Final = "envelope"
@@ -48,11 +48,18 @@ FILE_PREFIX: Final = "file-"
 #: Begins the name of the note that a reply to ``ask`` leaves: the number of its entry. It outlives
 #: compaction, as a receipt does.
 REPLY_PREFIX: Final = "reply-"
-#: The kinds of the journal's ``Record``: for a step, for an exchange with another agent, and for
-#: a wait.
+#: How often the task's cleanup has failed, and the last ``exception`` and ``step``, as for FAILURE.
+CLEANUP: Final = "cleanup"
+#: The kinds of the journal's ``Record``: for a step, for an exchange with another agent, for a
+#: wait, for the start of a child, and for the undoing of a step.
 STEP: Final = "step"
 EXCHANGE: Final = "leg"
 WAIT: Final = "wait"
+CHILD: Final = "child"
+UNDO: Final = "undo"
+#: Says that a task on another server has ended. For a child it holds that task.
+REMOTE_END: Final = "ended"
+CANCELED_BY_US: Final = b"canceled"
 #: What ends a wait is set once, by whoever comes first, and so is a note of its own. It is a JSON
 #: object: the ``turn`` that answered a question; a wake's ``name``, ``value``, ``key`` and time,
 #: ``at``; and for a timer, or either of those whose time ran out, just when it ``TIMED_OUT``.
@@ -83,12 +90,19 @@ def of_kind(stored: dict[str, bytes], *kinds: str) -> Iterator[tuple[str, bytes]
 
 def records(stored: dict[str, bytes]) -> dict[str, "Record"]:
     """Return the journal's records among a task's notes."""
-    return {name: _read_record(note) for name, note in of_kind(stored, STEP, EXCHANGE, WAIT)}
+    return {
+        name: _read_record(note)
+        for name, note in of_kind(stored, STEP, EXCHANGE, WAIT, CHILD, UNDO)
+    }
 
 
 def event(name: str, number: int) -> str:
     """Return the name of a wake's record. A wake knows no turn, so it is numbered in the task."""
     return record(EVENT, "", name, number)
+
+
+def remote_end(task_id: str) -> str:
+    return record(REMOTE_END, "", task_id, 0)
 
 
 def history_page(number: int) -> str:
@@ -127,6 +141,8 @@ class Envelope(Struct):
     input: Any = None
     #: The agent's URL as the caller reached it, unless the settings give that.
     address: str = ""
+    #: How many tasks of children and delegations the message has come through.
+    depth: int = 0
     #: Never stored, so only a turn that starts at once, in this process, has them.
     secrets: Secrets = field(default_factory=Secrets)
 
@@ -159,14 +175,25 @@ class Workflow(Struct):
     #: it had passed before it ``began``.
     events: dict[str, int] = {}
     events_before: dict[str, int] = {}
-    #: The note that ends the wait, its deadline, and whether a message from the caller makes it.
+    #: The note that ends the wait that is shown, and whether a message from the caller makes it.
     awaits: str = ""
-    until: int = NEVER
     takes_reply: bool = False
+    #: What its timer has: when the task is due, and what makes it due sooner, if not that note.
+    until: int = NEVER
+    bell: int = 0
+    #: By the note that ends it, the deadline of each wait that has one.
+    deadlines: dict[str, int] = {}
+    #: Whether the task may have something to undo or to cancel when it ends.
+    owes: bool = False
     #: The record of the question that is shown, and how many runs in a row have put another in
     #: place of the one that was answered.
     question: str = ""
     changed_questions: int = 0
+
+    def is_due(self, stored: dict[str, bytes], now: int) -> bool:
+        """Whether a parked task has reason to run. The run finds out which wait is over."""
+        has_rung = self.bell and int(stored.get(BELL, 0)) >= self.bell
+        return bool(self.until <= now or has_rung or self.awaits in stored)
 
 
 class Record(Struct, omit_defaults=True):
@@ -203,6 +230,10 @@ class Record(Struct, omit_defaults=True):
     after: list[str] = []
     in_except: bool = False
     void: bool = False
+    #: Whether it has an undo, and whether it came after a step that was undone. A retry does that
+    #: anew, so this one may be left out.
+    undo: bool = False
+    may_be_outdated: bool = False
     #: What only its kind of call needs.
     detail: dict[str, Any] = {}
 
@@ -216,6 +247,12 @@ class File(Struct):
     key: str
     #: The turn that made it, until a checkpoint, a step or a wait saves it from retries.
     unsaved_in: int = 0
+
+
+def owes(stored: dict[str, bytes]) -> bool:
+    """Whether a task may need a cleanup, by its WORKFLOW and SAVED notes."""
+    is_of_format_2 = b'"delegated":{"' in stored.get(SAVED, b"")
+    return is_of_format_2 or read(Workflow, stored.get(WORKFLOW)).owes
 
 
 NoteT = TypeVar("NoteT", Saved, Envelope, Workflow, File)

@@ -21,6 +21,8 @@ EVENT_STREAM: Final = "text/event-stream"
 VERSION_HEADER: Final = "A2A-Version"
 EXTENSIONS_HEADER: Final = "A2A-Extensions"
 LEGACY_EXTENSIONS_HEADER: Final = "X-A2A-Extensions"
+#: How many tasks of children and delegations a message has come through.
+DEPTH_HEADER: Final = "X-A2A-Depth"
 IDEMPOTENCY_HEADER: Final = "Idempotency-Key"
 RESUME_HEADER: Final = "Last-Event-ID"
 WEBHOOK_TOKEN_HEADER: Final = "X-A2A-Notification-Token"

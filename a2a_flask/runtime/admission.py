@@ -55,7 +55,7 @@ class Admission:
         """
         change, row = job.change, job.change.row
         rule = _RULES.get(overlap, (_ALONE,))
-        change.limits = self._own_limit + rule
+        change.limits = () if row.parent else self._own_limit + rule
         if not change.limits:
             return self._runner.submit(job)
         for _ in range(_RACES):

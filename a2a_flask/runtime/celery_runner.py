@@ -12,7 +12,7 @@ from ..protocol.errors import UnavailableError
 from ..settings import Settings
 from ..store import records
 from ..store.base import StoreError
-from ..store.records import Change, Phase, TaskRow
+from ..store.records import Change, Phase, TaskRow, Timer
 from .celery_broker import Broker
 from .jobs import Job
 from .runner import Runner
@@ -69,10 +69,18 @@ class CeleryRunner(Runner):
         return _MAX_RESUMED_IN_QUEUE - len(queued)
 
     def resume(self, job: Job) -> Callable[[], object] | None:
+        if job.change.row.phase is Phase.OWING:
+            return self._call_for_cleanup(job.change.row)
         set_going, row = self.submit(job), job.change.row
         if set_going:
             self._resumed[row.scope.agent][row.id] = row.fence
         return set_going
+
+    def _call_for_cleanup(self, row: TaskRow) -> Callable[[], object] | None:
+        """Its timer comes due again after a lease, in case the wake-up is lost."""
+        change = Change.between(row, lifecycle.DEFER.apply(row))
+        change.timer = Timer(self._log.clock.now() + self._lease, "")
+        return None if self._log.commit(change) is None else partial(self.wake, change.row)
 
     def sweep(self) -> None:
         """Repeat wake-ups that may have been lost, less and less often: the queue may be long."""

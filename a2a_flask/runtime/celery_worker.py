@@ -103,7 +103,11 @@ def run_waiting_turn(store: Store, supervisor: Supervisor, task_id: str, limit: 
 def _claim(store: Store, supervisor: Supervisor, task_id: str) -> Attempt | None:
     try:
         row = store.task(task_id)
-        if row and row.phase is Phase.WAITING and row.scope.agent in supervisor.routers:
+        if (
+            row
+            and row.phase in (Phase.WAITING, Phase.OWING)
+            and row.scope.agent in supervisor.routers
+        ):
             return supervisor.claim(Job.load(store, row))
     except (StoreError, NoRoomError, TaskNotFoundError) as error:
         logger.warning("Task %s: left for the next wake-up: %r", task_id, error)

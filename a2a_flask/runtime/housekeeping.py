@@ -14,7 +14,7 @@ from ..log.writer import Write
 from ..protocol.errors import TaskNotFoundError
 from ..settings import Settings
 from ..store.base import PAGE, Store, StoreError, StoreRefusedError
-from ..store.records import OPEN_PHASES, Phase, TaskRow, now
+from ..store.records import OPEN_PHASES, OWING_PHASES, Phase, TaskRow, now
 from ..turn.file_store import FileStore, FileStoreError
 from ..webhooks.configs import erase_spent_secrets
 from .tasks import Tasks
@@ -116,9 +116,13 @@ def over_by(store: Store, rows: Iterable[TaskRow], cutoff: float) -> Iterator[Ta
     """Of ended tasks, the oldest first, yield those whose work was over by a time.
 
     A failed task lasts as long as its latest retry, which goes by its id and links to its files.
+    A child lasts while its parent's work is open, since every replay reads it.
     """
     for row in itertools.takewhile(lambda row: row.updated <= cutoff, rows):
         last = lineage.latest(store, row)
+        parent = store.task(row.parent) if row.parent else None
+        if parent and lineage.latest(store, parent).phase in (*OPEN_PHASES, *OWING_PHASES):
+            continue
         if last.phase not in OPEN_PHASES and last.updated <= cutoff:
             yield row
 

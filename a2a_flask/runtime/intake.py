@@ -1,9 +1,10 @@
 """Taking in a message: as a new task, as a reply to a paused one, or as a repeat."""
 
 import hashlib
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct, structs
 
@@ -21,12 +22,14 @@ from ..protocol.forms import ANSWERS, question_id
 from ..protocol.messages import Message, Task, TaskStatus, TaskStatusUpdateEvent, new_id, time_of
 from ..protocol.states import TaskState
 from ..skills.routing import Route, Router, stored_envelope
-from ..store.records import Change, Phase, Receipt, Scope, Search, TaskRow, now
+from ..store.records import OWING_PHASES, Change, Phase, Receipt, Scope, Search, TaskRow, now
 from ..webhooks.configs import Receiver, WebhookConfigs, erase_spent_secrets
 from .admission import Admission
 from .jobs import Job
 from .retry import successor
 from .tasks import Tasks
+
+_CLEANUP_SECONDS: Final = 5
 
 
 class Submission(Struct):
@@ -45,6 +48,10 @@ class Submission(Struct):
     screen: Callable[[Message], None] | None = None
     #: Asked before a new task is made. Content from it is the answer, and no task is made.
     answer_directly: Callable[[Message], object] | None = None
+    #: Whether the app itself sends it, and not a caller.
+    is_own: bool = False
+    #: The id of the task whose handler sends it, to a child.
+    parent: str = ""
 
 
 class Intake:
@@ -69,12 +76,12 @@ class Intake:
         """Return once the message is committed. The caller must close what it gets."""
         submission.message, question = _without_question(submission.message)
         scope, message, key = submission.scope, submission.message, submission.idempotency_key
-        blank = None
+        owner, blank = None if submission.parent else scope, None
         if key is not None or submission.dedupe:
             blank = blank_receipt(scope, key, message, submission.envelope, submission.receiver)
         while True:
             # The row before the receipt: a twin that took the task has left its receipt by then.
-            row = self._tasks.find(scope, message.task_id) if message.task_id else None
+            row = self._tasks.find(owner, message.task_id) if message.task_id else None
             if blank and (receipt := self._store.receipt(blank.key)):
                 if receipt.content != blank.content:
                     problem = "was already used for a different message"
@@ -93,6 +100,11 @@ class Intake:
         """Start a new task that takes up a failed one's work, and return its row."""
         if failed.state is not TaskState.FAILED:
             raise UnsupportedOperationError(f"The task is {failed.state}, and has not failed")
+        if failed.parent:
+            raise UnsupportedOperationError(
+                f"The task is a child. Retry its parent, {failed.parent}"
+            )
+        failed = self._once_cleaned_up(failed)
         while not (taken_up := retried_as(self._store, failed)):
             job = successor(self._store, failed)
             row = job.change.row
@@ -107,6 +119,18 @@ class Intake:
                 return row
         raise UnsupportedOperationError(f"The task was retried already, as {taken_up}")
 
+    def _once_cleaned_up(self, failed: TaskRow) -> TaskRow:
+        """A retry must know what was undone. The cleanup follows the failure within moments."""
+        deadline = time.monotonic() + _CLEANUP_SECONDS
+        while failed.phase in OWING_PHASES:
+            if time.monotonic() > deadline:
+                raise UnsupportedOperationError(
+                    "The task still owes its cleanup. See flask a2a show"
+                )
+            time.sleep(0.05)
+            failed = self._tasks.find(None, failed.id)
+        return failed
+
     def _router(self, scope: Scope) -> Router:
         router = self._routers.get(scope.agent)
         if router is None:
@@ -117,7 +141,7 @@ class Intake:
         scope, given = submission.scope, submission.message
         message = replace(given, context_id=given.context_id or new_id())
         envelope, router = submission.envelope, self._routers.get(scope.agent)
-        route = router.route(message, envelope.metadata) if router else Route()
+        route = router.route(message, envelope.metadata, submission.is_own) if router else Route()
         envelope.skill = route.skill.id if route.skill else ""
         # The hooks come before a refusal: they may forbid the skill, or answer the message.
         _screen_once(submission, message)
@@ -132,6 +156,7 @@ class Intake:
             return self._answer(row, message, agent_message(answer, row.context_id), blank)
         envelope.input = route.accept(message)
         row = lifecycle.new_row(task_id, scope, message.context_id, created)
+        row = row._replace(parent=submission.parent)
         message.task_id = task_id
         status = TaskStatus(state=row.state, timestamp=as_datetime(created))
         task = Task(id=task_id, context_id=row.context_id, status=status, history=[message])
@@ -154,7 +179,7 @@ class Intake:
                 metadata={"taskId": row.id},
             )
         message = replace(submission.message, context_id=row.context_id)
-        if (router := self._routers.get(row.scope.agent)) and router.skills:
+        if (router := self._routers.get(row.scope.agent)) and (router.skills or router.private):
             submission.envelope.skill = stored_envelope(self._store, row).skill
         _screen_once(submission, message)
         latest = self._latest_in(row.scope, message)
@@ -172,7 +197,7 @@ class Intake:
             loaded.notes[loaded.workflow.awaits] = change.notes[loaded.workflow.awaits] = answer
             loaded.envelope.secrets = submission.envelope.secrets
             change.notes[reply_note(row, submission.message)] = b"%d" % replied.seq
-        elif self._tasks.find(row.scope, row.id).fence == row.fence:
+        elif self._tasks.find(None, row.id).fence == row.fence:
             raise _no_message(row, "waits for an authorization that reaches it another way")
         else:
             return None

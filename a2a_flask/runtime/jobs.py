@@ -12,7 +12,7 @@ from ..protocol.fold import WITHDRAWN_ARTIFACTS, fold
 from ..protocol.messages import Artifact
 from ..protocol.states import TaskState
 from ..store.base import Store
-from ..store.records import Change, Entry, TaskRow
+from ..store.records import Change, Entry, Phase, TaskRow
 from ..turn.journal import format_2
 from ..turn.output import Replay
 
@@ -67,6 +67,9 @@ class Job(Struct):
 
     def start(self, worker: str) -> tuple[Change, list[Entry]]:
         """Return the change with a process's claim added to it, and the entries that this adds."""
+        if self.change.row.phase is Phase.OWING:
+            cleaning = lifecycle.CLEAN.apply(self.change.row, worker=worker)
+            return Change.between(self.change.row, cleaning), []
         row = lifecycle.CLAIM.apply(self.change.row, TaskState.WORKING, worker=worker)
         metadata = {WITHDRAWN_ARTIFACTS: self.to_withdraw} if self.to_withdraw else None
         start = [status_entry(row, metadata=metadata)]

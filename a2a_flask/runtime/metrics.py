@@ -97,6 +97,9 @@ class Meter:
     def step_retried(self, agent: str) -> None:
         self._count(Metric.RETRIES, agent, "step")
 
+    def cleanup_failed(self, agent: str) -> None:
+        self._count(Metric.RETRIES, agent, "cleanup")
+
     def committed(self, seconds: float) -> None:
         self._observe(Metric.COMMIT, "", seconds)
 

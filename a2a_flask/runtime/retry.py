@@ -13,6 +13,7 @@ from ..log.notes import Record, Workflow
 from ..log.snapshots import LoadedTask, Snapshot
 from ..protocol import jsontext
 from ..protocol.messages import Role, Task, TaskStatus, new_id
+from ..protocol.states import TaskState
 from ..store.base import Store
 from ..store.records import NEVER, Change, Receipt, TaskRow, now
 from ..turn.journal import format_2
@@ -31,8 +32,10 @@ def successor(store: Store, failed: TaskRow) -> Job:
     task = Task(id=row.id, context_id=row.context_id, status=status, history=history)
     entries = [entry_for(task, row.seq)]
     first_task = old.workflow.first_task or failed.id
-    workflow = structs.replace(old.workflow, first_task=first_task, awaits="", until=NEVER)
-    kept, carried = _journal_for_a_retry(old.notes, workflow), set[str]()
+    workflow = structs.replace(
+        old.workflow, first_task=first_task, awaits="", until=NEVER, bell=0, deadlines={}
+    )
+    kept, carried = _journal_for_a_retry(store, old.notes, workflow), set[str]()
 
     def carry(artifact_ids: Iterable[str]) -> None:
         nonlocal row
@@ -61,7 +64,9 @@ def successor(store: Store, failed: TaskRow) -> Job:
     return Job(change, LoadedTask(Snapshot(task), envelope=old.envelope), is_complete=False)
 
 
-def _journal_for_a_retry(stored: dict[str, bytes], workflow: Workflow) -> dict[str, bytes]:
+def _journal_for_a_retry(
+    store: Store, stored: dict[str, bytes], workflow: Workflow
+) -> dict[str, bytes]:
     """Return the notes to carry over, with each setback undone that no call has followed from.
 
     One that the handler acted on stands: what it did then, such as a refund, cannot be taken back.
@@ -69,29 +74,73 @@ def _journal_for_a_retry(stored: dict[str, bytes], workflow: Workflow) -> dict[s
     stored = format_2.standing_notes(stored, notes.records(stored))
     records = notes.records(stored)
     acted_on = {key for record in records.values() for key in record.after}
+    spawns = {
+        json.loads(bytes(r.value)): key
+        for key, r in records.items()
+        if key.startswith(notes.CHILD) and r.value
+    }
+    anew = _taken_back(store, stored, records, acted_on)
     for key, record in list(records.items()):
         if not record.setback or key in acted_on:
             continue
-        if "redo" in record.detail:
-            records[record.detail["redo"]].void = record.void = True
+        if record.detail.get("failed"):  # a delegation, or the children of a join
+            anew |= {key, *(spawns.get(each, each) for each in record.detail["failed"])}
         elif key.startswith(notes.WAIT):
             record.void = True
         else:
             records[key] = _reopened(record)
+    _void(records, anew)
     for record in records.values():
         if record.void and "event" in record.detail:
             name, number = record.detail["event"]
             workflow.events[name] = max(workflow.events.get(name, 0), number + 1)
-    kinds = (notes.ASK, notes.EVENT, notes.TIMER, notes.FORM, notes.WAKE_KEY, format_2.RELAY)
+    kinds = (
+        notes.ASK,
+        notes.EVENT,
+        notes.TIMER,
+        notes.FORM,
+        notes.WAKE_KEY,
+        notes.REMOTE_END,
+        format_2.RELAY,
+    )
     kept = dict(notes.of_kind(stored, *kinds))
     if notes.ENVELOPE in stored:
         kept[notes.ENVELOPE] = stored[notes.ENVELOPE]
     return kept | {key: notes.write(record) for key, record in records.items()}
 
 
+def _taken_back(
+    store: Store, stored: dict[str, bytes], records: dict[str, Record], acted_on: set[str]
+) -> set[str]:
+    """Return the records whose work the cleanup has undone or canceled."""
+    found = {
+        each.name for key, each in records.items() if key.startswith(notes.UNDO) and each.ended
+    }
+    for key, record in records.items():
+        if key in acted_on:
+            continue
+        if "open" in record.detail:
+            if stored.get(notes.remote_end(record.detail["open"][1])) == notes.CANCELED_BY_US:
+                found.add(record.detail.get("first", key))
+        elif key.startswith(notes.CHILD) and not record.error:
+            child = store.task(json.loads(bytes(record.value))) if record.value else None
+            if child is None or child.state is TaskState.CANCELED:
+                found.add(key)
+    return {key for key in found if not records[key].void}
+
+
+def _void(records: dict[str, Record], keys: set[str]) -> None:
+    """They get new slots, and so new keys. The calls after them may then have other inputs."""
+    for key in keys:
+        records[key].void = True
+    first = min((records[key].number for key in keys if records[key].number), default=None)
+    for record in records.values() if first else ():
+        record.may_be_outdated |= record.number > (first or 0) or not record.ended
+
+
 def _reopened(step: Record) -> Record:
     """It keeps its slot, and so its ``step_key``."""
     if step.value:  # it was done, though too late for its timeout
         return structs.replace(step, cut=0, setback=False)
-    kept = ("name", "inputs", "within", "branch", "lag", "after", "detail")
+    kept = ("name", "inputs", "within", "branch", "lag", "after", "undo", "detail")
     return Record(**{name: getattr(step, name) for name in kept})

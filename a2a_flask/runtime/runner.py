@@ -62,7 +62,8 @@ class Runner(ABC):
             ahead = len(self._being_queued)
             self._being_queued.add(row.fence)
         try:
-            if (
+            # A parent that had to wait for room could keep its children from ever running.
+            if not row.parent and (
                 self._store.count_in_phase(row.scope.agent, Phase.WAITING) + ahead
                 >= self._settings.max_backlog
             ):

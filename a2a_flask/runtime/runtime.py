@@ -10,27 +10,25 @@ from flask import Flask
 
 from .. import signals
 from ..background import Loop
-from ..hosting.concurrency import Slots, spawn
+from ..hosting.concurrency import Slots
 from ..hosting.sockets import LOOK_SECONDS, Stalls
-from ..log import notes
 from ..log.claim import Claim
 from ..log.log import Events, Log
-from ..protocol.states import AT_REST, TaskState
+from ..protocol.states import AT_REST
 from ..settings import Settings
 from ..skills.routing import Router
 from ..store import open_store
 from ..store.base import StoreError
-from ..store.records import Entry, TaskRow
+from ..store.records import Entry, Phase, TaskRow
 from ..turn.attempt import Surroundings
-from ..turn.delegation import cancel_delegated
 from ..turn.file_store import FileStore
-from ..turn.relay import open_questions
 from ..webhooks.configs import WebhookConfigs
 from ..webhooks.delivery import Deliveries
 from . import housekeeping
 from .admission import Admission
 from .budget import Budget
 from .celery_runner import CeleryRunner
+from .children import Children
 from .deployment import DefaultFolder
 from .intake import Intake
 from .lease import Lease
@@ -80,6 +78,7 @@ class Runtime:
             state_changed=self._state_changed,
             turn_ended=self._turn_ended,
             step_retried=meter.step_retried,
+            cleanup_failed=meter.cleanup_failed,
             task_woken=self._task_woken,
         )
         self.log = log = Log(store, events)
@@ -95,7 +94,9 @@ class Runtime:
         self.deliveries = Deliveries(
             store, self.webhook_configs, log.drain, agents, seconds, meter.webhook_failed
         )
-        surroundings = Surroundings(app, log, files, self._public_urls)
+        surroundings = Surroundings(
+            app, log, files, self._public_urls, family := Children(log, agents)
+        )
         self.supervisor = supervisor = Supervisor(log, settings, routers, lease, surroundings)
         self.runner: Runner = (
             CeleryRunner(log, settings, supervisor, app.extensions)
@@ -103,9 +104,10 @@ class Runtime:
             else LocalRunner(log, settings, supervisor)
         )
         self.timers = Timers(log, self.runner, routers)
-        self.tasks = tasks = Tasks(log)
+        self.tasks = tasks = Tasks(log, seconds)
         self._admission = Admission(log, routers, self.runner, tasks, settings.max_open_per_caller)
         self.intake = Intake(log, routers, self._admission, tasks, self.webhook_configs)
+        family.connect(self.intake, tasks)
         self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks).tidy
         rescue = partial(recover, log, lease, supervisor, self.runner)
 
@@ -192,23 +194,16 @@ class Runtime:
         self.meter.announced(row)
         if row.state in AT_REST:
             self._admission.after_rest(row)
-        if row.state is TaskState.CANCELED:
-            release = partial(self._release_delegates, row.id)
-            # A caller does not wait for other agents, but a command may exit at any moment.
-            spawn(release, "cancel") if self.serving else release()
+        if row.state in AT_REST and (row.parent or row.phase is Phase.OWING):
+            self._task_woken()
         signals.announce(self._app, row)
-
-    def _release_delegates(self, task_id: str) -> None:
-        with suppress(StoreError):
-            stored = self.store.notes(task_id, bulky=False)
-            cancel_delegated(task_id, open_questions(stored, notes.records(stored)))
 
     def _task_woken(self) -> None:
         self.timers.loop.poke()
 
     def _turn_ended(self, claim: Claim) -> None:
         self.meter.turn_ended(claim.row, claim.fence)
-        if self.timers.behind or self.drain.after_each_step:
+        if self.timers.behind or claim.owes or self.drain.after_each_step:
             self.timers.loop.poke()
         if self.runner.backlogged:
             self.runner.loop.poke()

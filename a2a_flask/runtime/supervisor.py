@@ -1,5 +1,6 @@
 """The turns that this process is running: claiming them, running them and giving them up."""
 
+import json
 import logging
 import time
 from collections import deque
@@ -10,27 +11,28 @@ from typing import Final
 
 from .. import tracing
 from ..hosting.concurrency import brief_lock, spawn
-from ..log import notices
+from ..log import lifecycle, notes, notices
 from ..log.claim import Claim, TurnCanceled
 from ..log.entries import agent_message
 from ..log.log import Log
 from ..log.writer import Write
+from ..protocol import jsontext
 from ..protocol.states import AT_REST, TaskState
 from ..settings import Settings
 from ..skills.routing import Router
 from ..store.base import StoreError
-from ..store.records import Phase
+from ..store.records import CLAIMED_PHASES, Change, Phase
 from ..turn.attempt import Attempt, Past, Surroundings
-from ..turn.calling import cause_of, failure, run_handler
-from ..turn.delegation import cancel_delegated
-from ..turn.journal.journal import Journal
-from ..turn.relay import open_questions
+from ..turn.calling import cause_of, failure, log_error, run_cleanup, run_handler
 from .jobs import Job
 from .lease import Lease
 
 logger = logging.getLogger("a2a_flask")
 
 _RELEASE_SECONDS: Final = 2
+#: Milliseconds between the tries of a cleanup.
+_FIRST_PAUSE: Final = 500
+_LONGEST_PAUSE: Final = 300_000
 
 
 class NoRoomError(Exception):
@@ -101,6 +103,8 @@ class Supervisor:
     def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""
         claim, row = attempt.claim, attempt.claim.row
+        if row.phase is Phase.CLEANING:
+            return self._clean_up(attempt)
         attributes: dict[str, str | int] = {
             "a2a.agent": row.scope.agent,
             "a2a.task.id": row.id,
@@ -108,6 +112,7 @@ class Supervisor:
             "a2a.attempt": row.attempt,
         }
         self._attempts.add(attempt)
+        finished = False
         try:
             with tracing.span("a2a.turn", "CONSUMER", attempt.envelope.trace, attributes):
                 self._log.events.state_changed(row)
@@ -118,28 +123,78 @@ class Supervisor:
                     write = attempt.finish(outcome)
                 except BaseException as error:
                     if isinstance(error, TurnCanceled) and claim.stopped.is_set():
-                        return
+                        return None
                     tracing.mark_failed(error)
                     failed = failure(error, row.id, attempt.envelope.secrets)
                     write = attempt.finish(failed, cause_of(error))
                 tracing.annotate({"a2a.task.state": claim.row.state.name})
                 self._see_through(claim, write)
+                finished = write.head is not None
         except TurnCanceled:
-            return
+            return None
         finally:
             self._attempts.discard(attempt)
             # One that timed out or was released is forgotten by whoever ended it.
             if claim.row.phase is Phase.RUNNING:
                 self._forget(claim)
-            self._abandon_questions(attempt.journal, row.id)
+            if claim.owes and not finished:
+                with suppress(StoreError):  # its cleanup then comes a little later
+                    self._call_for_cleanup(attempt)
 
-    def _abandon_questions(self, journal: Journal, task_id: str) -> None:
-        """Cancel the other agents' tasks that will get no answer. A failed task may be retried."""
-        if questions := open_questions(journal.notes, journal.records):
-            with suppress(StoreError):
-                row = self._store.task(task_id)
-                if row and row.state.ended and row.state is not TaskState.FAILED:
-                    cancel_delegated(task_id, questions)
+    def _clean_up(self, attempt: Attempt) -> None:
+        """One that fails is tried again, after a pause that doubles up to five minutes."""
+        claim, task_id, again_at = attempt.claim, attempt.claim.row.id, None
+        try:
+            try:
+                claim.begin()
+                with attempt.app.app_context():
+                    run_cleanup(attempt)
+                report = {}
+            except BaseException as error:
+                claim.check()
+                log_error(
+                    error,
+                    f"Task {task_id}: its cleanup raised, and is tried again",
+                    task_id,
+                    attempt.envelope.secrets,
+                )
+                failures = (
+                    json.loads(attempt.journal.notes.get(notes.CLEANUP, b"{}")).get("failures", 0)
+                    + 1
+                )
+                report = {"failures": failures, **cause_of(error)}
+                pause = min(_FIRST_PAUSE * 2 ** min(failures - 1, 20), _LONGEST_PAUSE)
+                again_at = claim.patiently(self._log.clock.now) + pause
+                self._log.events.cleanup_failed(claim.row.scope.agent)
+            kept = {**attempt.journal.take_unsaved(), notes.CLEANUP: jsontext.encode(report)}
+            claim.finish_cleanup(kept, again_at).done.wait()
+        except TurnCanceled:
+            pass
+        finally:
+            self._forget(claim)
+
+    def _call_for_cleanup(self, attempt: Attempt) -> None:
+        """The task may have ended under its turn. Steps that finished since must be undone too."""
+        task_id = attempt.claim.row.id
+        while (
+            (row := self._store.task(task_id))
+            and row.state.ended
+            and row.phase is not Phase.COMPACTED
+        ):
+            stored = notes.records(self._store.notes(task_id, bulky=False))
+            late = {
+                key: notes.write(record)
+                for key, record in list(attempt.journal.records.items())
+                if (record.undo or "open" in record.detail)
+                and not (key in stored and stored[key].ended)
+            }
+            if row.phase is Phase.CLEANING and not late:
+                return
+            move = lifecycle.OWE if row.phase is Phase.ENDED else lifecycle.DEFER
+            change = Change.between(row, move.apply(row))
+            change.notes = late
+            if self._log.commit(change) is not None:
+                return
 
     def after_turn(self, task_id: str, callback: Callable[[], None]) -> None:
         """Call back once no turn of the task is running here, which may be at once."""
@@ -171,6 +226,8 @@ class Supervisor:
                     extra={"task_id": row.id},
                 )
                 self._forget(claim)
+            elif now - claim.started > timeout and row.phase is Phase.CLEANING:
+                self._forget(claim)  # recovery takes it up again
             elif now - claim.started > timeout:
                 # The failure would wait behind a write that may never succeed.
                 self._log.writer.abandon_if_stuck(row.id)
@@ -211,7 +268,7 @@ class Supervisor:
             time.sleep(0.01)
 
     def _last_writes_pending(self) -> bool:
-        return any(claim.row.phase is not Phase.RUNNING for claim in list(self.claims.values()))
+        return any(claim.row.phase not in CLAIMED_PHASES for claim in list(self.claims.values()))
 
     def _see_through(self, claim: Claim, last_write: Write) -> None:
         try:
@@ -221,7 +278,11 @@ class Supervisor:
 
     def _announce_once_committed(self, write: Write) -> None:
         write.done.wait()
-        if write.head is not None and write.change.row.state in AT_REST:
+        if (
+            write.head is not None
+            and write.change.row.state in AT_REST
+            and write.head != write.change.after
+        ):
             self._log.events.state_changed(write.change.row)
 
     def _forget(self, claim: Claim) -> None:

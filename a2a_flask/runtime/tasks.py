@@ -16,7 +16,7 @@ from ..protocol import jsontext
 from ..protocol.errors import TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 from ..protocol.states import AT_REST, TaskState
 from ..store.base import StoreError
-from ..store.records import Change, Phase, Scope, TaskRow, Timer, now
+from ..store.records import NEVER, Change, Phase, Scope, TaskRow, Timer, now
 
 MAX_WAKE_BYTES: Final = 2 * 1024 * 1024
 
@@ -24,7 +24,8 @@ MAX_WAKE_BYTES: Final = 2 * 1024 * 1024
 class Tasks:
     """Does what a caller or the app asks of a task, whichever way the request came."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, lease_seconds: float) -> None:
+        self._grace = round(lease_seconds * 1000)
         self._log = log
         self._store = log.store
 
@@ -59,13 +60,13 @@ class Tasks:
         """Return the task's row once it has paused or ended, or the time is up."""
         deadline = time.monotonic() + seconds
         with closing(self._log.follow(row.id, for_send=False)) as subscription:
-            row = self.find(row.scope, row.id)
+            row = self.find(None, row.id)
             subscription.catch_up_with(row)
             subscription.cursor, subscription.until = row.seq, AT_REST
             subscription.finished = row.state in AT_REST
             while not subscription.finished and (left := deadline - time.monotonic()) > 0:
                 subscription.take(min(left, 1))
-        return self.find(row.scope, row.id)
+        return self.find(None, row.id)
 
     def wake(self, row: TaskRow, name: str, value: object, key: str | None = None) -> bool:
         """End a wait of this name, or keep the wake for one that is to come.
@@ -77,16 +78,18 @@ class Tasks:
         note = _wake_note(name, value, key)
         workflow = notes.read(Workflow, self._store.note(row.id, notes.WORKFLOW))
         number = workflow.events.get(name, 1)
-        is_late = (
-            notes.event(name, number) == workflow.awaits and workflow.until <= self._log.clock.now()
-        )
+        awaited = notes.event(name, number)
+        deadlines = {
+            workflow.awaits: NEVER if workflow.bell else workflow.until
+        } | workflow.deadlines
+        is_late = awaited in deadlines and deadlines[awaited] <= self._log.clock.now()
         if key is None:
             ended = notes.event(name, number)
             if is_late or not self._store.settle(row, ended, note):
                 return False
         else:
             if is_late:
-                self._store.settle(row, workflow.awaits, jsontext.encode({notes.TIMED_OUT: now()}))
+                self._store.settle(row, awaited, jsontext.encode({notes.TIMED_OUT: now()}))
             if not (ended := self._queue_wake(row, name, key, note, number - 1)):
                 return False
         if ended == workflow.awaits and row.phase is Phase.ASKING:
@@ -136,7 +139,13 @@ class Tasks:
         """Cancel an open task, unless it has changed hands since its row was read."""
         canceled = lifecycle.CANCEL.apply(row, TaskState.CANCELED)
         message = agent_message(reason, row.context_id, row.id) if reason else None
-        change = Change.between(row, canceled, status_entry(canceled, message))
+        entry = status_entry(canceled, message)
+        if notes.owes(self._store.notes(row.id, [notes.WORKFLOW, notes.SAVED])):
+            canceled = lifecycle.OWE.apply(canceled)
+        change = Change.between(row, canceled, entry)
+        if change.timer and row.phase is Phase.RUNNING:
+            # A step may be about to finish. Its process calls for the cleanup when it has.
+            change.timer = Timer(self._log.clock.now() + self._grace, "")
         # Wherever the log ends by then: a turn that streams fast must not outrun a cancel.
         change.after = None
         head = self._log.commit(change)

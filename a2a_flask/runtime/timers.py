@@ -7,14 +7,13 @@ from typing import Final
 
 from ..background import Loop
 from ..hosting.concurrency import spawn
-from ..log import lifecycle, notes
+from ..log import lifecycle
 from ..log.entries import status_entry
 from ..log.log import Log
-from ..protocol import jsontext
 from ..protocol.errors import TaskNotFoundError, UnavailableError
 from ..protocol.states import TaskState
 from ..store.base import PAGE, StoreError
-from ..store.records import TIMED_PHASES, Change, Phase, now
+from ..store.records import TIMED_PHASES, Change, Phase
 from .jobs import Job
 from .runner import Runner
 from .supervisor import NoRoomError
@@ -71,22 +70,13 @@ class Timers:
         row = store.task(task_id)
         if row is None or row.phase not in TIMED_PHASES:
             return None
+        if row.phase is Phase.OWING:
+            return Job.load(store, row)
         if row.phase is Phase.PARKED:
             change = Change.between(row, lifecycle.RESUME.apply(row))
         else:
             working = lifecycle.UNPAUSE.apply(row, TaskState.WORKING)
             change = Change.between(row, working, status_entry(working))
         job = Job.load(store, row, change)
-        workflow, stored = job.loaded.workflow, job.loaded.notes
-        if workflow.awaits not in stored:
-            # Since the poll, another process may have taken the task on to a later wait.
-            if workflow.until > due:
-                return None
-            # A wake may come at this very moment. The store says which of the two was first.
-            timeout = jsontext.encode({notes.TIMED_OUT: now()})
-            timed_out = store.settle(row, workflow.awaits, timeout)
-            ending = timeout if timed_out else store.note(task_id, workflow.awaits)
-            if ending is None:
-                return None
-            stored[workflow.awaits] = ending
-        return job
+        # Since the poll, another process may have taken the task on to a later wait.
+        return job if job.loaded.workflow.is_due(job.loaded.notes, due) else None

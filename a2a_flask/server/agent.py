@@ -141,6 +141,7 @@ class Agent:
         retries: int = 0,
         queue: str | None = None,
         overlap: Overlap = "allow",
+        public: bool = True,
     ) -> Callable[[FunctionT], FunctionT]: ...
 
     def skill(
@@ -158,6 +159,7 @@ class Agent:
         retries: int = 0,
         queue: str | None = None,
         overlap: Overlap = "allow",
+        public: bool = True,
     ) -> Callable[..., object]:
         """Declare a skill: a handler for the messages that name it, or whose data fits it.
 
@@ -168,6 +170,8 @@ class Agent:
         :param description: By default the function's docstring.
         :param examples: For the card: requests as text, or as dicts that are shown as JSON.
         :param retries: As for ``handler``, and so are ``queue`` and ``overlap``.
+        :param public: If false, it is not on the card, and only ``turn.spawn`` and
+            ``agent.tasks.submit`` reach it.
         """
         _check(retries, overlap)
         agent = self._definition
@@ -181,8 +185,10 @@ class Agent:
                 tags=_names(tags),
                 examples=as_texts(examples),
             )
-            publish(agent, skill, entry)
-            agent.router.skills[skill.id] = Handler(function, retries, queue, overlap, skill)
+            if public:
+                publish(agent, skill, entry)
+            skills = agent.router.skills if public else agent.router.private
+            skills[skill.id] = Handler(function, retries, queue, overlap, skill)
             return function
 
         return declare if function is None else declare(function)

@@ -66,7 +66,9 @@ class AgentTasks:
         check_ids({"tenant": tenant})
         check_message(self._agent, message)
         scope = Scope(self._agent.id, tenant, _caller_id(caller))
-        submission = Submission(scope, message, Envelope(trace=tracing.trace_headers()), key)
+        submission = Submission(
+            scope, message, Envelope(trace=tracing.trace_headers()), key, is_own=True
+        )
         with self._runtime() as runtime, closing(runtime.intake.submit(submission)) as accepted:
             if not isinstance(accepted.first, Task):
                 raise ValueError("That key was used for a message that was answered with no task.")
@@ -132,7 +134,7 @@ class AgentTasks:
         """Cancel a task. One that has ended raises ``TaskNotCancelableError``."""
         with self._runtime() as runtime:
             row = self._latest(runtime, task_id)
-            return read_task(runtime.store, runtime.tasks.cancel(row.scope, row.id))
+            return read_task(runtime.store, runtime.tasks.cancel(None, row.id))
 
     def _latest(self, runtime: Runtime, task_id: str) -> TaskRow:
         return lineage.latest(runtime.store, self._find(runtime, task_id))

@@ -70,6 +70,7 @@ _KEYS: Final = {
         op.VERSION_HEADER,
         op.EXTENSIONS_HEADER,
         op.LEGACY_EXTENSIONS_HEADER,
+        op.DEPTH_HEADER,
         op.IDEMPOTENCY_HEADER,
         op.RESUME_HEADER,
         *TRACE_HEADERS,
@@ -201,6 +202,11 @@ class Call:
         if key:
             check_ids({op.IDEMPOTENCY_HEADER: key})
         return key or None
+
+    @property
+    def depth(self) -> int:
+        given = _header(self.request, op.DEPTH_HEADER)
+        return int(given) if re.fullmatch("[0-9]{1,9}", given) else 0
 
     @property
     def last_event_id(self) -> int | None:

@@ -165,7 +165,7 @@ def skill_of(
     skill_id = skill_id or getattr(function, "__name__", "<lambda>")
     if skill_id == "<lambda>":
         raise ValueError("This function has no name to be the skill's id. Give one with id=.")
-    if skill_id in agent.router.skills or skill_id in agent.router.listed:
+    if skill_id in {*agent.router.skills, *agent.router.private, *agent.router.listed}:
         raise ValueError(f"The agent {agent.card.name!r} already has a skill {skill_id!r}.")
     arguments = ("turn",) if takes is None else ("turn", "request")
     try:

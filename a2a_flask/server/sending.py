@@ -85,6 +85,7 @@ def _submit(
         accepted_output_modes=configuration.accepted_output_modes,
         trace=tracing.trace_headers(call.trace),
         address=call.address,
+        depth=call.depth,
     )
     submission = Submission(scope, message, envelope, key, runtime.settings.dedupe_messages)
     submission.history_length = configuration.history_length

@@ -50,6 +50,8 @@ class Router:
 
     general: Handler | None = None
     skills: dict[str, Handler] = field(default_factory=dict)
+    #: The skills that only the app's own messages reach.
+    private: dict[str, Handler] = field(default_factory=dict)
     #: The card's skills that have no function of their own, and are the general handler's.
     listed: list[str] = field(default_factory=list)
     #: Whether a caller may know of more such skills, from an extended card.
@@ -57,13 +59,17 @@ class Router:
 
     @property
     def all(self) -> list[Handler]:
-        return [handler for handler in (self.general, *self.skills.values()) if handler]
+        return list(filter(None, (self.general, *self.skills.values(), *self.private.values())))
 
-    def route(self, message: Message, request_metadata: Mapping[str, Any]) -> Route:
-        """Return where a new task's message goes."""
-        if not self.skills:
+    def route(self, message: Message, request_metadata: Mapping[str, Any], is_own: bool) -> Route:
+        """Return where a new task's message goes. It ``is_own`` if the app itself sends it."""
+        named = (message.metadata or {}).get(SKILL_ID) or request_metadata.get(SKILL_ID)
+        if is_own and isinstance(named, str) and named in self.private:
+            return Route(self.private[named].skill)
+        # A skill's name that the app misspells must not lead to the general handler.
+        if not (self.skills or (self.private and (is_own or not self.general))):
             return Route()
-        if named := (message.metadata or {}).get(SKILL_ID) or request_metadata.get(SKILL_ID):
+        if named:
             return self._named(named)
         if handler := self._by_media_type(message) or self._by_fit(message) or self._fallback:
             return Route(handler.skill)
@@ -77,11 +83,15 @@ class Router:
 
     def of_row(self, store: Store, row: TaskRow) -> Handler:
         """The same as ``of_task``, for a task of which only the row has been read."""
-        return self.of_task(stored_envelope(store, row).skill if self.skills else "")
+        return self.of_task(
+            stored_envelope(store, row).skill if self.skills or self.private else ""
+        )
 
     def of_task(self, skill_id: str) -> Handler:
         """Return the handler that a task was given. A deploy may have taken it away since."""
-        handler = self.skills.get(skill_id) if skill_id else self.general
+        handler = (
+            self.skills.get(skill_id, self.private.get(skill_id)) if skill_id else self.general
+        )
         if handler:
             return handler
 

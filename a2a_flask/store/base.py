@@ -142,8 +142,8 @@ class Store(ABC):
         """Durably apply each change whose conditions hold; at most one for each task.
 
         Returns where each log now ends, or None for a change that was refused. Appending makes
-        the task's idle webhooks due. If one change is too large for the database, none is
-        applied, and ``StoreRefusedError`` names the limit.
+        the task's idle webhooks due, and a child's rest rings its parent's bell. If one change is
+        too large for the database, none is applied, and ``StoreRefusedError`` names the limit.
         """
 
     @abstractmethod
@@ -175,7 +175,7 @@ class Store(ABC):
 
     @abstractmethod
     def settle(self, row: TaskRow, name: str, body: bytes) -> bool:
-        """Set a note once, whoever holds the task. A timer that awaits it becomes due.
+        """Set a note once, whoever holds the task, and ring its bell. A timer for either is due.
 
         False if the note is there already, or the task has ended.
         """

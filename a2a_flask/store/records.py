@@ -12,11 +12,15 @@ from typing import Final, NamedTuple
 from msgspec import Struct, structs
 
 from ..protocol.messages import Event
-from ..protocol.states import TaskState
+from ..protocol.states import AT_REST, TaskState
 
 #: When a webhook that was given up, or a wait with no timeout, is due. It is exact as a double.
 NEVER: Final = 2**53
 MAX_WEBHOOKS: Final = 10
+#: A note that the store counts up: by 1 for each note that is settled, and for each child's end.
+BELL: Final = "bell"
+#: A child's pause counts for more than any parent waits for, so that its question is seen at once.
+_RINGS_OF_A_PAUSE: Final = 10**9
 
 #: Callers choose the ids that are looked up. Any other text than this names no task, and must
 #: reach no database: PostgreSQL raises on a NUL, MySQL on an emoji, and ignores a last space.
@@ -26,6 +30,11 @@ is_task_id: Final = re.compile(r"[!-~]{1,40}").fullmatch
 def now() -> int:
     """Unix milliseconds."""
     return time.time_ns() // 1_000_000
+
+
+def at_bell(rings: int) -> str:
+    """What a timer awaits that is due once its task's ``BELL`` has reached this count."""
+    return f"{BELL}>{rings}"
 
 
 @lru_cache(maxsize=1024)  # an agent and its callers come up in every request
@@ -63,12 +72,17 @@ class Phase(IntEnum):
     PARKED = 6  # its handler waits for a wake or a time, and the task is WORKING
     ASKING = 7  # the same, but the task is paused: its handler waits for its caller
     HELD = 8  # it may not start until the earlier tasks of its context are at rest
+    OWING = 9  # ended, with steps to undo or other tasks to cancel
+    CLEANING = 10  # ``owner`` is doing that
 
 
-ENDED_PHASES: Final = (Phase.ENDED, Phase.COMPACTED)
+OWING_PHASES: Final = (Phase.OWING, Phase.CLEANING)
+ENDED_PHASES: Final = (Phase.ENDED, Phase.COMPACTED, *OWING_PHASES)
+CLAIMED_PHASES: Final = (Phase.RUNNING, Phase.CLEANING)
 OPEN_PHASES: Final = frozenset(Phase) - {*ENDED_PHASES, Phase.ANSWERED}
 #: A task has a ``Timer`` just while it is in one of these.
-TIMED_PHASES: Final = frozenset({Phase.PARKED, Phase.ASKING})
+TIMED_PHASES: Final = frozenset({Phase.PARKED, Phase.ASKING, Phase.OWING})
+OPEN_STATES: Final = tuple(state for state in TaskState if state and not state.ended)
 
 
 def phases_of(state: TaskState | None) -> tuple[Phase, ...]:
@@ -98,6 +112,8 @@ class TaskRow(NamedTuple):
     attempt: int = 0
     #: When a waiting turn is next announced to a queue.
     due: int = 0
+    #: The id of the task that spawned it.
+    parent: str = ""
 
     @property
     def is_listed(self) -> bool:
@@ -106,7 +122,9 @@ class TaskRow(NamedTuple):
 
     @property
     def listed_under(self) -> tuple[str, str]:
-        """The keys of its caller and its context."""
+        """The keys of its caller and its context. For a child, its parent stands for its caller."""
+        if self.parent:
+            return digest("children", self.parent), digest("children", self.parent, self.context_id)
         if not self.is_listed:
             return "", self.scope.key_for("answers", self.context_id)
         return self.scope.key, self.scope.key_for("context", self.context_id)
@@ -161,7 +179,7 @@ class Webhook(NamedTuple):
 
 
 class Timer(NamedTuple):
-    """What ends a parked task's wait: a time by the store's clock, or a note being settled."""
+    """What makes a task due: a time by the store's clock, a note being settled, or ``at_bell``."""
 
     due: int
     awaits: str
@@ -217,6 +235,10 @@ class Change(Struct):
     #: The webhooks that a new task takes over from a failed one.
     inherited: list[Webhook] = []
 
+    def __post_init__(self) -> None:
+        if self.row.phase is Phase.OWING:  # whoever ends a task, its cleanup comes due
+            self.timer, self.drops_timer = self.timer or Timer(0, ""), True
+
     @classmethod
     def between(cls, before: TaskRow, after: TaskRow, *entries: Entry) -> "Change":
         """Return the change from a row, just as it was read, to another."""
@@ -231,6 +253,15 @@ class Change(Struct):
     def webhooks(self) -> list[Webhook]:
         """All that it puts."""
         return [*self.inherited, self.webhook] if self.webhook else self.inherited
+
+    @property
+    def rings(self) -> int:
+        """What it adds to the ``BELL`` of the task's parent, if that is still open."""
+        row = self.row
+        is_move = self.entries and self.expect not in (None, row.fence) and not self.compacts
+        if not (row.parent and is_move and row.state in AT_REST):
+            return 0
+        return 1 if row.state.ended else _RINGS_OF_A_PAUSE
 
     @property
     def is_chunks(self) -> bool:
@@ -255,10 +286,14 @@ class Search:
     since: int | None = None
     #: Find the context's direct messages instead.
     answers: bool = False
+    #: Find this task's children instead, of any agent.
+    parent: str = ""
 
     @property
     def key(self) -> str:
         """What the tasks are listed under."""
+        if self.parent:
+            return digest("children", self.parent)
         if self.context_id is None:
             return self.scope.key
         return self.scope.key_for("answers" if self.answers else "context", self.context_id)

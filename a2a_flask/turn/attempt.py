@@ -1,35 +1,36 @@
 """One start of a turn, from the inside: what it was given, and what it has made so far."""
 
+import json
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from flask import Flask
 from msgspec.structs import replace
 
 from .. import tracing
+from ..client.client import Client
 from ..hosting.calls import blocking
 from ..log import notes
 from ..log.claim import Claim
 from ..log.entries import agent_message
 from ..log.log import Log
-from ..log.notes import Saved, Workflow
+from ..log.notes import Envelope, Saved, Workflow, owes
 from ..log.snapshots import LoadedTask, Snapshotter
 from ..log.writer import Write
 from ..protocol import jsontext
 from ..protocol.codec import clone
 from ..protocol.content import Content
 from ..protocol.messages import Artifact, Message, Role, Task
-from ..protocol.states import PAUSED, TaskState
+from ..protocol.states import TaskState
 from ..skills.routing import Handler
-from ..store.base import StoreError
-from ..store.records import Entry, Timer, digest
+from ..store.records import BELL, NEVER, Entry, TaskRow, Timer, at_bell, digest
 from .file_store import FileStore
 from .files import TaskFiles
 from .journal import format_2
+from .journal.frames import MisuseError
 from .journal.identity import Variables
 from .journal.journal import HANDOVER, Journal, Wait
 from .journal.ledger import Call
@@ -37,6 +38,26 @@ from .journal.memory import Memory
 from .outcomes import Outcome
 from .output import Output, Replay
 from .waits import Waits
+
+
+class Family(Protocol):
+    """What a turn asks of the runtime for its children."""
+
+    def submit(
+        self, parent: TaskRow, agent: str, message: Message, key: str, envelope: Envelope
+    ) -> str:
+        """Take in a message for a new child, or a reply to one, and return the child's id."""
+
+    def cancel_children(self, parent: TaskRow) -> None: ...
+
+
+class Debts(NamedTuple):
+    """What a task would owe if it ended, but for its children in this app."""
+
+    #: The records of the steps to undo, the last first.
+    undos: list[str]
+    #: By its record, the agent and the id of each open task on another server.
+    remote_tasks: dict[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +69,7 @@ class Surroundings:
     files: FileStore
     #: By its id, each agent's URL, if the settings give that.
     public_urls: Mapping[str, str]
+    family: Family
 
 
 class Past(NamedTuple):
@@ -77,6 +99,13 @@ class Attempt:
         self.skill = handler.skill
         self.app = around.app
         self.log = log
+        self.family = around.family
+        #: What a cleanup needs of the handler: its clients, by ``identity``, and by their records
+        #: the calls that undo its steps.
+        self.clients: dict[str, Client] = {}
+        self.undos: dict[str, Callable[[], object]] = {}
+        self._ended_children: dict[str, TaskRow] = {}
+        claim.owes = owes(loaded.notes)
         self.memory = Memory(loaded.saved.memory)
         self.journal = Journal(claim, loaded)
         #: The number of the message that the handler is given. A reply to ``ask`` is a later one.
@@ -113,8 +142,63 @@ class Attempt:
 
     @property
     def should_hand_over(self) -> bool:
-        """Whether to leave the next step to another process. Secrets would be lost on the way."""
-        return self.log.drain.begun and self.journal.steps_done > 0 and not self.envelope.secrets
+        """Whether to leave the next step to a later run. In a drain, secrets would be lost so."""
+        may_leave = self.journal.steps_done > 0 and not self.envelope.secrets
+        return self.journal.is_overdue or (self.log.drain.begun and may_leave)
+
+    def meet(self, client: Client) -> Client:
+        self.clients[identity(client)] = client
+        return client
+
+    def submit(self, agent: str, message: Message, key: str) -> str:
+        """Send a message to a child in this app, and return the child's id."""
+        ours, trace = self.envelope, tracing.trace_headers(self.envelope.trace)
+        envelope = Envelope(
+            carried=ours.carried, trace=trace, address=ours.address, depth=ours.depth + 1
+        )
+        return self.claim.patiently(
+            partial(self.family.submit, self.claim.row, agent, message, key, envelope)
+        )
+
+    def row_of_child(self, task_id: str) -> TaskRow | None:
+        row = self._ended_children.get(task_id) or self.claim.patiently(
+            partial(self._store.task, task_id)
+        )
+        if row and row.state.ended:
+            self._ended_children[task_id] = row
+        return row
+
+    def debts(self, state: TaskState | None = None) -> Debts:
+        """:param state: What the task ends as, if it has not yet."""
+        records, stored = dict(self.journal.records), self.journal.notes
+        undone = {
+            each.name for key, each in records.items() if key.startswith(notes.UNDO) and each.ended
+        }
+        undos = [
+            key
+            for key, each in records.items()
+            if each.undo and each.value and not each.void and key not in undone
+        ]
+        remote = {
+            f"format 2 {agent}": (agent, each["task"])
+            for agent, each in format_2.delegated_questions(stored).items()
+        }
+        remote |= {
+            key: (*each.detail["open"],) for key, each in records.items() if "open" in each.detail
+        }
+        return Debts(
+            []
+            if (state or self.claim.row.state) is TaskState.COMPLETED
+            else sorted(undos, key=lambda key: -records[key].number),
+            {key: task for key, task in remote.items() if notes.remote_end(task[1]) not in stored},
+        )
+
+    def refuse_to_forget_debts(self) -> None:
+        if any(self.debts(TaskState.CANCELED)):
+            raise MisuseError(
+                "Returning InputRequired starts the handler afresh, and it could then neither undo "
+                "its steps nor cancel its tasks on other servers. Ask with turn.ask."
+            )
 
     def message_of(self, turn: int, role: Role = Role.USER) -> Message:
         """Return the caller's message that began a turn, or the agent's that it answered."""
@@ -150,7 +234,7 @@ class Attempt:
         """
         journal, frame, saved = self.journal, self.journal.frame, self._saved()
         frame.check()
-        if frame.calls_depend_on_memory:
+        if frame.calls_depend_on_memory or journal.is_cleaning:
             pass
         elif call := frame.call:
             whole = [each for each in list(frame.artifacts) if each not in self.output.unfinished]
@@ -161,48 +245,73 @@ class Attempt:
         journal.save()
         self.claim.flush()
 
-    def finish(self, outcome: Outcome | Wait, cause: dict[str, str] | None = None) -> Write:
+    def finish(self, outcome: Outcome | list[Wait], cause: dict[str, str] | None = None) -> Write:
         """Queue the attempt's last write. A failure by an exception has a ``cause``."""
         self.snapshotter.finish()
         self.files.drop_withdrawn()
-        if isinstance(outcome, Wait):
+        if isinstance(outcome, list):
             return self._park(outcome)
         message = None if outcome.message is None else self.say(outcome.message)
         kept = {notes.FAILURE: jsontext.encode(cause)} if cause else {}
-        if outcome.state is TaskState.FAILED and self.journal.is_open:
-            kept |= self.journal.take_unsaved()
-        elif outcome.state in PAUSED:
+        if outcome.state.ended:
+            self.claim.owes = self.claim.owes and self._is_in_debt(outcome.state)
+            if self.claim.owes or (outcome.state is TaskState.FAILED and self.journal.is_open):
+                kept |= self.journal.take_unsaved()
+        else:
             # The caller is shown all that there is, so the next turn withdraws nothing.
             self.output.unfinished.clear()
-            kept = {notes.SAVED: self._saved(), **self._without_checkpoint()}
+            kept = self.journal.take_unsaved() | {notes.SAVED: self._saved()}
+            kept |= self._without_checkpoint()
             if self.journal.is_open:
                 # The reply starts afresh, but wakes are numbered for the whole task.
                 before = self.journal.workflow
                 passed = dict(Counter(before.events_before) + Counter(self.waits.events))
-                afresh = Workflow(0, 0, before.first_task, before.events, passed)
+                afresh = Workflow(0, 0, before.first_task, before.events, passed, owes=before.owes)
                 kept[notes.WORKFLOW] = notes.write(afresh)
         return self.claim.finish(outcome.state, message, kept)
 
-    def will_be_retried(self) -> bool:
-        """Whether the attempt was stopped while its task lives on."""
-        if not self.claim.stopped.is_set() or self.claim.row.state.ended:
-            return False
-        with suppress(StoreError):
-            row = blocking(lambda: self._store.task(self.task.id))
-            return row is not None and not row.state.ended
-        return True
-
-    def _park(self, wait: Wait) -> Write:
-        workflow = replace(
-            self.journal.workflow, awaits=wait.key, until=wait.until, takes_reply=wait.takes_reply
+    def _is_in_debt(self, state: TaskState) -> bool:
+        spawns = (
+            each for key, each in list(self.journal.records.items()) if key.startswith(notes.CHILD)
         )
-        kept = {**self.journal.take_unsaved(), notes.WORKFLOW: notes.write(workflow)}
-        if wait is not HANDOVER:
+        children = (
+            json.loads(bytes(each.value) or b"null") for each in spawns if "open" not in each.detail
+        )
+        return any(self.debts(state)) or any(each not in self._ended_children for each in children)
+
+    def _park(self, waits: list[Wait]) -> Write:
+        """One wait is shown, a question if there is any. Whichever is over first runs the task."""
+        journal, before = self.journal, self.journal.workflow
+        real = [each for each in waits if each is not HANDOVER]
+        shown = max(real or [HANDOVER], key=lambda each: (each.takes_reply, each.state.paused))
+        until, bell = (
+            min(each.until for each in (real if shown.state.paused else waits or [shown])),
+            0,
+        )
+        if len(real) > 1 or shown.rings:
+            rung = int(journal.notes.get(BELL, 0)) + self.waits.own_rings
+            bell = rung + min(each.rings or 1 for each in real)
+        workflow = replace(
+            before,
+            awaits=shown.key,
+            takes_reply=shown.takes_reply,
+            until=until,
+            bell=bell,
+            deadlines={each.key: each.until for each in real if each.until != NEVER},
+            events=before.events | {name: n for each in real for name, n in each.events.items()},
+        )
+        kept = journal.take_unsaved()
+        if real:
+            has_changed = shown.question and journal.has_changed_question
+            workflow.changed_questions = before.changed_questions + 1 if has_changed else 0
+            workflow.question = shown.question
             kept |= self._without_checkpoint()
+        kept[notes.WORKFLOW] = notes.write(workflow)
         if not self.envelope.trace and (trace := tracing.trace_headers()):
             # The task came with no trace, so its later runs join this one's.
             kept[notes.ENVELOPE] = replace(self.envelope, trace=trace).to_note()
-        return self.claim.finish(wait.state, wait.message, kept, Timer(wait.until, wait.key))
+        timer = Timer(until, at_bell(bell) if bell else shown.key)
+        return self.claim.finish(shown.state, shown.message, kept, timer)
 
     def _without_checkpoint(self) -> dict[str, bytes]:
         return {notes.CHECKPOINT: b""} if self.journal.notes.get(notes.CHECKPOINT) else {}
@@ -213,6 +322,11 @@ class Attempt:
         except (TypeError, ValueError) as error:
             raise type(error)(f"turn.memory must be JSON: {error}.") from None
         return notes.write(Saved(memory, self.claim.row.seq, list(self.output.unfinished)))
+
+
+def identity(client: Client) -> str:
+    """Tells one agent from another, in any process. It is stored with a task."""
+    return f"{client.url} {client._tenant}"
 
 
 def _places_of_replies(history: list[Message]) -> list[int]:

@@ -6,6 +6,7 @@ import logging
 import secrets
 import traceback
 from collections.abc import AsyncIterable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, Final
 
 from ..hosting import forks
@@ -20,7 +21,7 @@ from ..skills.skill import Skill
 from .artifacts import ArtifactWriter
 from .attempt import Attempt
 from .awaiting import drain, resolve
-from .journal.frames import MisuseError
+from .cleanup import clean_up
 from .journal.journal import Wait
 from .outcomes import AuthRequired, Completed, Failed, Outcome
 from .steps import StepFailed, is_public
@@ -31,29 +32,54 @@ logger = logging.getLogger("a2a_flask")
 _WHOLE: Final = frozenset({str, bytes, dict, list, type(None)})
 
 
-def run_handler(attempt: Attempt) -> Outcome | Wait:
+def run_handler(attempt: Attempt) -> Outcome | list[Wait]:
     """Write the function's content to the task, and return how the turn ends."""
-    journal = attempt.journal
+    with _with_turn(attempt) as turn:
+        return _run(attempt, turn)
+
+
+def run_cleanup(attempt: Attempt) -> None:
+    """Do what an ended task owes, or raise."""
+
+    def replay() -> object:
+        try:
+            return _run(attempt, turn)
+        except Exception as error:  # as a rule, the one that failed the task
+            return error
+
+    with _with_turn(attempt) as turn:
+        clean_up(attempt, replay)
+
+
+@contextmanager
+def _with_turn(attempt: Attempt) -> Iterator[Turn]:
+    top = attempt.journal.top
     follow_branches()
+    top.turn = Turn(attempt)
+    try:
+        yield top.turn
+    finally:
+        # A thread that outlives the run must not keep it in memory.
+        top.turn, top.open_artifacts = None, {}
+
+
+def _run(attempt: Attempt, turn: Turn) -> Outcome | list[Wait]:
+    journal = attempt.journal
     try:
         with forks.Guard(), journal.top.entered(), LeftLoopSweep():
-            outcome = _call(attempt)
+            outcome = _call(attempt, turn)
     except BaseException as error:
         # The steps beside it are saved first, or they would be done twice.
         journal.close()
-        if journal.ending is None or isinstance(error, TurnCanceled):
+        if not (journal.is_parked or journal.fault) or isinstance(error, TurnCanceled):
             raise
-    finally:
-        # A thread that outlives the run must not keep it in memory.
-        journal.top.turn, journal.top.open_artifacts = None, {}
-    if isinstance(journal.ending, MisuseError):
-        raise journal.ending
-    return journal.ending or outcome
+    if journal.fault:
+        raise journal.fault
+    return journal.waits if journal.is_parked else outcome
 
 
-def _call(attempt: Attempt) -> Outcome | Wait:
-    turn, skill, journal = Turn(attempt), attempt.skill, attempt.journal
-    journal.top.turn = turn
+def _call(attempt: Attempt, turn: Turn) -> Outcome | list[Wait]:
+    skill, journal = attempt.skill, attempt.journal
     arguments = (
         skill.arguments(attempt.whole_task.history[0], attempt.envelope.input) if skill else ()
     )
@@ -64,7 +90,9 @@ def _call(attempt: Attempt) -> Outcome | Wait:
     journal.close()
     journal.top.check()
     if isinstance(result, AuthRequired) and journal.is_open:
-        return attempt.waits.for_authorization(result)
+        return [attempt.waits.for_authorization(result)]
+    if isinstance(result, Outcome) and result.state.paused and journal.workflow.owes:
+        attempt.refuse_to_forget_debts()
     journal.top.close_artifacts()
     if not isinstance(result, Outcome):
         is_sent = isinstance(result, str) and result in attempt.streamed
@@ -185,17 +213,21 @@ def failure(error: BaseException, task_id: str, hidden: Secrets) -> Failed:
     """The caller learns an ``A2AError``'s message. Of any other error, only a reference."""
     if isinstance(error, A2AError | StepFailed) and is_public(error):
         return Failed(hidden.masked(error.message).encode(errors="replace").decode())
-    reference, advice = secrets.token_hex(6), advice_on(error)
+    reference = secrets.token_hex(6)
+    log_error(error, f"Task {task_id}: the handler raised (reference {reference})", task_id, hidden)
+    return Failed(notices.internal_error(reference))
+
+
+def log_error(error: BaseException, what: str, task_id: str, hidden: Secrets) -> None:
+    advice = advice_on(error)
     # An HTTP library's error may quote a header or a URL.
     trace = "".join(traceback.format_exception(error)) if hidden else ""
     quotes_a_secret = (masked := hidden.masked(trace)) != trace
     logger.error(
-        "Task %s: the handler raised (reference %s)%s%s",
-        task_id,
-        reference,
+        "%s%s%s",
+        what,
         f". {advice}" if advice else "",
         f"\n{masked}" if quotes_a_secret else "",
         exc_info=None if quotes_a_secret else error,
         extra={"task_id": task_id},
     )
-    return Failed(notices.internal_error(reference))

@@ -1,43 +1,49 @@
-"""Handing a turn's work to another agent: where the runtime and the client meet.
+"""Handing a turn's work to another agent, and passing on what that says.
 
-Each exchange with that agent is a step, which sends one message and follows its task until that
-is at rest. Between two exchanges, its question is put to our caller by a wait.
+Each exchange with that agent is a step, which follows its task for as long as it talks. Between
+two exchanges there is a wait: for our caller's answer to its question, or for its task to move.
 """
 
-import logging
+import threading
 import uuid
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Final
 
-from .. import tracing
+from ..client import exchanges
 from ..client.client import Client
-from ..client.delegating import cancel, hand_over, identity, is_ours, rejoin
 from ..client.follower import Follower
 from ..client.options import SendOptions
 from ..client.registry import first_to_take
+from ..hosting.concurrency import spawn
 from ..log import notes
-from ..protocol import errors, forms
+from ..log.snapshots import read_task
+from ..protocol import forms
 from ..protocol.codec import dump, load
 from ..protocol.content import Content, as_parts
-from ..protocol.errors import A2AError, TransportError
-from ..protocol.messages import WAITING, Message, Part, Task
+from ..protocol.errors import TransportError
+from ..protocol.messages import WAITING, Message, Part, Task, TaskStatus, TaskStatusUpdateEvent
 from ..protocol.states import AT_REST, TaskState
 from ..skills.skill import is_typed
+from .attempt import identity
 from .journal.identity import HINT, Inputs, digest_of
+from .journal.ledger import Call
 from .outcomes import Completed, Failed, Outcome, Rejected
-from .relay import Relay, extent_of
-from .steps import Step, StepFailed
+from .relay import Relay
+from .remote import TaskStep, look_at
 from .turn import Turn
+from .waits import News
 
-logger = logging.getLogger("a2a_flask")
-
-#: Where an exchange left the other agent's task: its ``state``, what it ``said``, and for a
-#: question the ``agent``, the ``task``, the question's ``message`` id and what was ``relayed``.
+#: Where an exchange left the other agent's task: its ``state`` and what it ``said``. If it has not
+#: ended, also the ``agent``, the ``task``, the artifacts that were ``relayed``, and the id of its
+#: question's ``message`` or else how it ``looked``.
 _Result = dict[str, Any]
 
-_SETBACKS: Final = {"FAILED": Failed, "CANCELED": Failed, "REJECTED": Rejected}
+_OUTCOMES: Final = {"COMPLETED": Completed, "REJECTED": Rejected}
+#: After so long with no event, the task parks.
+QUIET_SECONDS: Final = 3
 
 
 def delegate(
@@ -51,9 +57,10 @@ def delegate(
 ) -> Outcome:
     """Have another agent do the work, and return its outcome once its task has ended.
 
-    Its progress and chunks are relayed as they come, and canceling this task cancels its task.
-    If it asks a question, this asks our caller, as ``turn.ask`` does, and takes the answer back.
-    Like a step, it is done once. In an async handler it is a plain call too.
+    Its progress and chunks are relayed as they come. While it is quiet, this task is parked. If it
+    asks a question, this asks our caller, as ``turn.ask`` does, and takes the answer back. If this
+    task ends first, that one is canceled. Like a step, it is done once. In an async handler it is
+    a plain call too.
 
     :param agent: A client, or several to fall back through, as ``Registry.find`` returns them.
     :param content: What to send. By default, the parts of the turn's own message.
@@ -62,36 +69,27 @@ def delegate(
         remembers earlier tasks. It must accept a context id that its caller chose.
     :param metadata: The request's metadata, for each message that is sent.
     """
-    attempt = turn._attempt
-    agents = {identity(each): each for each in ([agent] if isinstance(agent, Client) else agent)}
-    request = _Request(turn, agents, isinstance(agent, Client), skill, keep_context, metadata)
+    attempt, is_chosen = turn._attempt, isinstance(agent, Client)
+    clients = [agent] if isinstance(agent, Client) else agent
+    agents = {identity(each): attempt.meet(each) for each in clients}
+    request = _Request(turn, agents, is_chosen, skill, keep_context, metadata)
     exchange = _Exchange(request, _own_request(turn) if content is None else as_parts(content))
     while True:
-        result = exchange.result()
+        result: _Result = exchange.result()
         said, state = [load(Part, part) for part in result["said"]], TaskState[result["state"]]
+        if state.ended:
+            return _OUTCOMES.get(state.name, Failed)(said or None)
         if not state.paused:
-            # Some agents give their answer, and leave the task working.
-            return _SETBACKS.get(state.name, Completed)(said or None)
-        if "reply" in result:  # stored format 2 has asked already
-            reply = attempt.message_of(result["reply"])
+            status = said or "Waiting for the agent that has the work."
+            look = partial(request.look, result)
+            attempt.waits.for_news("delegate", result["task"], look, status)
+            parts = None
+        elif "reply" in result:  # stored format 2 has asked already
+            parts = attempt.message_of(result["reply"]).parts
         else:
             question = said or "The agent that has the work waits for a reply."
-            reply = attempt.waits.ask(question, asker=result["task"], state=state)
-        exchange = _Exchange(request, reply.parts, exchange, result)
-
-
-def cancel_delegated(task_id: str, questions: list[tuple[str, str]]) -> None:
-    """Cancel the tasks, by agent and id, whose questions were passed on to one that has ended."""
-    for agent, their_id in questions:
-        try:
-            cancel(agent, their_id)
-        except A2AError as error:
-            logger.warning(
-                "Task %s: the task that it delegated to %s is not canceled (%s). If that needs "
-                "a credential, make the Client when the app is imported.",
-                *(task_id, agent.strip(), type(error).__name__),
-                extra={"task_id": task_id},
-            )
+            parts = attempt.waits.ask(question, asker=result["task"], state=state).parts
+        exchange = _Exchange(request, parts, exchange, result)
 
 
 @dataclass(frozen=True)
@@ -106,82 +104,81 @@ class _Request:
     keep_context: bool
     metadata: dict[str, Any] | None
 
+    def client_of(self, result: _Result) -> Client:
+        """An answer means nothing to the agents that stood by, and may be a secret."""
+        if result["agent"] not in self.agents and not self.is_chosen:
+            raise TransportError(
+                "The agent that has the work is not available.", maybe_delivered=False
+            )
+        return self.agents.get(result["agent"]) or next(iter(self.agents.values()))
 
-class _Exchange(Step):
-    """Sends the request, or the answer to the ``question`` that an ``earlier`` exchange got."""
+    def look(self, result: _Result, call: Call) -> dict[str, Any] | News:
+        task = look_at(self.turn._attempt, self.client_of(result), result["task"])
+        return {} if task and _looks(task) != result["looked"] else News(polls=True)
+
+
+class _Exchange(TaskStep):
+    """Sends the request. After an ``earlier`` exchange, it sends an answer or only follows."""
 
     kind = notes.EXCHANGE
 
     def __init__(
         self,
         request: _Request,
-        parts: list[Part],
+        parts: list[Part] | None,
         earlier: "_Exchange | None" = None,
-        question: _Result | None = None,
+        left: _Result | None = None,
     ) -> None:
         name = earlier.call.key if earlier else f"delegate {request.skill or ''}".strip()
-        super().__init__(request.turn._attempt, name, self._work)
+        super().__init__(request.turn._attempt, name)
         self._request = request
-        self._parts = parts
-        self._question = question
+        self._parts = parts or []
+        #: Where the earlier exchange left the task.
+        self._left = left
         self._first: _Exchange = earlier._first if earlier else self
         skill = None if earlier else request.skill
-        self._older = self._attempt.older_exchanges.find(parts, skill, request.agents)
-
-    def result(self) -> _Result:
-        try:
-            result: _Result = self.run()
-        except StepFailed as failed:
-            error = failed.__cause__ or _rebuilt(failed)
-            raise error from error.__cause__
-        return result
+        self._older = parts and self._attempt.older_exchanges.find(parts, skill, request.agents)
 
     def _inputs(self) -> Inputs:
         # An agent's address may change while the task waits, and metadata may hold a credential.
+        metadata = self._attempt.envelope.secrets.masked(repr(self._request.metadata))
         return {
             "content": digest_of(self._parts),
-            f"{HINT}metadata": digest_of(
-                self._attempt.envelope.secrets.masked(repr(self._request.metadata))
-            ),
+            f"{HINT}metadata": digest_of(metadata),
             f"{HINT}agents": digest_of(set(self._request.agents)),
         }
 
-    def _lasting(self, inputs: Inputs) -> Inputs:
-        return inputs
-
     def _work(self) -> _Result:
-        record, question = self.call.record, self._question
+        record, left = self.call.record, self._left
+        record.detail["first"] = self._first.call.key
         if result := self._older:
             self._attempt.output.keep(*result["sent"])
             self._journal.frame.adopt(*result["sent"])
         else:
-            result = self._answer(question) if question else self._send(self._request.agents, None)
-        if TaskState[result["state"]].paused:
-            record.detail["asks"] = [result["agent"], result["task"]]
-        elif result["state"] in _SETBACKS:
-            record.setback, record.detail["redo"] = True, self._first.call.key
+            result = self._go_on(left) if left else self._send(self._request.agents, None)
+        if not TaskState[result["state"]].ended:
+            record.detail["open"] = [result["agent"], result["task"]]
+            self._journal.owe()
+        elif result["state"] != "COMPLETED":
+            record.setback, record.detail["failed"] = True, [self._first.call.key]
         return dict(result)
 
-    def _answer(self, question: _Result) -> _Result:
-        """An answer means nothing to the agents that stood by, and may be a secret."""
-        agents = self._request.agents
-        client, task = agents.get(question["agent"]), None
-        if client is None and not self._request.is_chosen:
-            raise TransportError("The agent that asked is not available.", maybe_delivered=False)
-        # One at a new address shows that it is the same agent by having the task.
-        if client is None or "message" in question or "offered" in self.call.record.detail:
-            client = client or next(iter(agents.values()))
-            task = client.get_task(question["task"], history_length=0)
-        if task is None or _still_asks(task, question):
-            return self._send({identity(client): client}, task if is_ours(client) else None)
-        stream, relay = rejoin(client, question["task"]), self._relay(None)
-        if stream.task:
-            relay.recall(stream.task, question.get("relayed", ()), question.get("extents", {}))
-        return self._follow(relay, client, stream)
+    def _go_on(self, left: _Result) -> _Result:
+        client, task = self._request.client_of(left), None
+        # An agent at a new address shows that it is the same one by having the task.
+        is_sure = identity(client) == left["agent"] and "offered" not in self.call.record.detail
+        if self._parts and ("message" in left or not is_sure):
+            task = client.get_task(left["task"], history_length=0)
+        if self._parts and (task is None or _still_asks(task, left)):
+            return self._send(
+                {identity(client): client}, task if client._connection.is_ours else None
+            )
+        stream = exchanges.subscribe(client._connection, left["task"], AT_REST)
+        return self._follow(client, stream, stream.task, left.get("relayed", ()))
 
     def _send(self, agents: dict[str, Client], asking: Task | None) -> _Result:
-        request, attempt, detail = self._request, self._attempt, self.call.record.detail
-        parts, task_id = self._parts, self._question["task"] if self._question else None
+        request, detail = self._request, self.call.record.detail
+        parts, task_id = self._parts, self._left["task"] if self._left else None
         if task_id:
             parts = [forms.relayed_answer(part, task_id) for part in parts]
         options = SendOptions(
@@ -190,41 +187,61 @@ class _Exchange(Step):
             context_id=self._context_id() if request.keep_context and not task_id else None,
             metadata=request.metadata,
             accepted_output_modes=request.turn.accepted_output_modes,
-            headers=tracing.trace_headers(attempt.envelope.trace),
+            headers=self._headers(),
         )
 
         def offer(client: Client, has_fallback: bool) -> Follower:
             detail["offered"] = identity(client)
-            self._journal.defer(self.call)
-            options["idempotency_key"] = attempt.step_key(self.call)
-            return hand_over(client, parts, options, has_fallback=has_fallback)
+            options["idempotency_key"] = self._key()
+            return exchanges.stream(client._connection, parts, options, has_fallback=has_fallback)
 
         # A retry turns first to the agent that may have the work already.
         names = sorted(agents, key=lambda name: name != detail.get("offered"))
         client, stream = first_to_take([agents[name] for name in names], offer)
-        return self._follow(self._relay(stream.before), client, stream)
+        before = stream.before
+        return self._follow(
+            client, stream, before, [a.artifact_id for a in before.artifacts] if before else ()
+        )
 
-    def _relay(self, before: Task | None) -> Relay:
-        return Relay(self._attempt, f"delegated-{self.call.key[-12:]}", before)
-
-    def _follow(self, relay: Relay, client: Client, stream: Follower) -> _Result:
-        attempt = self._attempt
+    def _follow(
+        self, client: Client, stream: Follower, before: Task | None, relayed: Iterable[str]
+    ) -> _Result:
+        """:param relayed: The ids of the artifacts of ``before`` that our caller has had."""
+        attempt, heard = self._attempt, threading.Event()
+        relay = Relay(attempt, f"delegated-{self._first.call.key[-12:]}")
+        if before:
+            row = attempt.claim.flush()
+            ours = attempt.claim.patiently(lambda: read_task(attempt.log.store, row, history=0))
+            relay.resume(before, ours, set(relayed))
         attempt.claim.on_stop(stream.close)
-        try:
-            with closing(stream):
-                for event in stream:
-                    relay.pass_on(event)
-                attempt.claim.check()
-                answer = stream.result()
-        finally:
-            task = None if stream.finished else stream.task
-            if task and task.state not in AT_REST and not attempt.will_be_retried():
-                with suppress(A2AError):
-                    client.cancel(task)
-                    self.call.record.detail["redo"] = self._first.call.key
+        # A step cannot park, and nor can a direct message be taken up again.
+        may_park = self.call.frame is self._journal.top
+        with closing(stream):
+            is_watched = False
+            for event in stream:
+                heard.set()
+                if not is_watched and stream.task:
+                    is_watched = True
+                    self._note_open(client, stream.task.id)
+                    self._journal.save()
+                    if may_park:
+                        spawn(partial(_close_when_quiet, stream, heard), "quiet")
+                relay.pass_on(event)
+                if (
+                    may_park
+                    and isinstance(event, Task | TaskStatusUpdateEvent)
+                    and _is_parked(event.status)
+                ):
+                    break
+            attempt.claim.check()
         relay.keep()
-        if isinstance(answer, Task):
-            return _result_of(answer, client)
+        if task := stream.task:
+            self._note_open(client, task.id)
+            if task.state.ended:
+                self._journal.defer_note(notes.remote_end(task.id), b"ended")
+            return _result_of(task, client)
+        answer = stream.result()
+        assert isinstance(answer, Message)
         self._request.turn.artifact(answer.parts)
         return {"state": answer.state.name, "said": []}
 
@@ -242,23 +259,37 @@ def _own_request(turn: Turn) -> list[Part]:
     return [replace(p, media_type=forms.JSON) if is_typed(p, ours) else p for p in parts]
 
 
+def _close_when_quiet(stream: Follower, heard: threading.Event) -> None:
+    while not stream.closed.is_set() and heard.wait(QUIET_SECONDS):
+        heard.clear()
+    stream.close()
+
+
+def _is_parked(status: TaskStatus) -> bool:
+    labels = status.message.metadata if status.message else None
+    return status.state is TaskState.WORKING and WAITING in (labels or ())
+
+
+def _looks(task: Task) -> str:
+    """Return what changes when a task moves. Some servers give its status a new id at each read."""
+    shown = task.status.message
+    return digest_of([task.state.name, shown and shown.parts, [a.parts for a in task.artifacts]])
+
+
 def _result_of(task: Task, client: Client) -> _Result:
     shown = task.status.message
-    said = (
-        [forms.relayed_form(part, task.id, client.card.name) for part in shown.parts]
-        if shown
-        else []
-    )
+    parts = shown.parts if shown else []
+    said = [forms.relayed_form(part, task.id, client.card.name) for part in parts]
     if task.state is TaskState.CANCELED and not said:
         said = as_parts("The agent that had the work canceled it.")
     result: _Result = {"state": task.state.name, "said": list(map(dump, said))}
-    if task.state.paused:
+    if not task.state.ended:
         relayed = [artifact.artifact_id for artifact in task.artifacts]
         result |= {"agent": identity(client), "task": task.id, "relayed": relayed}
-        # Other servers may word a task differently each time that it is read.
-        if is_ours(client):
+        if not task.state.paused:
+            result["looked"] = _looks(task)
+        elif client._connection.is_ours:
             result["message"] = shown.message_id if shown else ""
-            result["extents"] = {each.artifact_id: extent_of(each) for each in task.artifacts}
     return result
 
 
@@ -273,13 +304,3 @@ def _still_asks(task: Task, question: _Result) -> bool:
         return task.state.paused and shown.message_id == question["message"] and not awaits_a_wake
     asked = Message(parts=[load(Part, part) for part in question["said"]])
     return task.state.paused and asked.text in ("", shown.text)
-
-
-def _rebuilt(failed: StepFailed) -> Exception:
-    """Return the client's error that an earlier run met, so that the same ``except`` takes it."""
-    kind = vars(errors).get(failed.error_type)
-    if not (isinstance(kind, type) and issubclass(kind, A2AError)):
-        return failed
-    error = kind(failed.message)
-    error.public = False
-    return error

@@ -1,46 +1,37 @@
 """Another agent's events, passed on as a turn's own."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import replace
 
-from ..log.notes import Record
 from ..protocol.fold import growth, withdrawn_artifacts
 from ..protocol.messages import Artifact, Event, Message, Part, Role, Task, TaskArtifactUpdateEvent
 from ..protocol.states import AT_REST
 from .attempt import Attempt
-from .journal.format_2 import delegated_questions
-from .output import fingerprint
-
-#: An artifact's number of parts, the length of the last one's text, and its fingerprint.
-Extent = tuple[int, int, str]
 
 
 class Relay:
     """Writes the artifacts and progress of another agent's task to our own."""
 
-    def __init__(self, attempt: Attempt, name: str, before: Task | None) -> None:
+    def __init__(self, attempt: Attempt, name: str) -> None:
         self._attempt = attempt
         self._frame = attempt.journal.frame
         self._name = name
-        #: What the last snapshot showed, or earlier turns have relayed.
-        self._known = _by_id(before) if before else {}
+        #: What the last snapshot showed, or earlier exchanges have relayed.
+        self._known: dict[str, Artifact] = {}
         self._relayed: dict[str, None] = {}
-        #: The artifacts whose beginning an earlier delegation has relayed.
-        self._begun: set[str] = set()
 
-    def recall(self, task: Task, relayed: Container[str], extents: Mapping[str, Extent]) -> None:
-        """Note how much of a task was relayed when it paused. It may have gone on since."""
-        self._known = {key: each for key, each in _by_id(task).items() if key in relayed}
-        for artifact_id in self._known.keys() & extents.keys():
-            count, length, digest = extents[artifact_id]
-            artifact = self._known.pop(artifact_id)
-            parts = artifact.parts[:count]
-            if parts and (text := parts[-1].text):
-                parts[-1] = replace(parts[-1], text=text[:length])
-            if fingerprint(then := replace(artifact, parts=parts)) == digest:
-                self._known[artifact_id] = then
-                self._begun.add(artifact_id)
+    def resume(self, theirs: Task, ours: Task, relayed: Container[str]) -> None:
+        """Go on from what our task has of theirs, so that an artifact which grows stays one."""
+        copies = {each.artifact_id: each for each in ours.artifacts}
+        for artifact_id, artifact in _by_id(theirs).items():
+            if copy := copies.get(own_id := self._own_id(artifact_id)):
+                self._known[artifact_id] = replace(copy, artifact_id=artifact_id)
+                self._relayed[own_id] = None
+            elif artifact_id in relayed:  # under another name, by stored format 2
+                self._known[artifact_id] = artifact
+        self._attempt.output.keep(list(self._relayed), [])
+        self._frame.adopt(list(self._relayed), [])
 
     def pass_on(self, event: Event) -> None:
         if isinstance(event, TaskArtifactUpdateEvent):
@@ -64,7 +55,7 @@ class Relay:
         for artifact_id, artifact in artifacts.items():
             known, self._known[artifact_id] = self._known.get(artifact_id), artifact
             if known != artifact:
-                relayed = self._own_id(artifact_id) in self._relayed or artifact_id in self._begun
+                relayed = self._own_id(artifact_id) in self._relayed
                 more = growth(known.parts, artifact.parts) if known and relayed else []
                 self._send(replace(artifact, parts=more or artifact.parts), bool(more), whole)
 
@@ -82,23 +73,6 @@ class Relay:
         for own_id in own_ids:
             self._relayed.pop(own_id, None)
         self._attempt.output.withdraw(own_ids)
-
-
-def open_questions(stored: dict[str, bytes], records: dict[str, Record]) -> list[tuple[str, str]]:
-    """Return the agent and the id of each task whose question has not been answered."""
-    answered = {record.name for record in records.values() if record.value}
-    asked = {
-        key: record.detail["asks"] for key, record in records.items() if "asks" in record.detail
-    }
-    known = {task_id for _, task_id in asked.values()}
-    older = [(agent, each["task"]) for agent, each in delegated_questions(stored).items()]
-    unanswered = [tuple(asks) for key, asks in asked.items() if key not in answered]
-    return unanswered + [each for each in older if each[1] not in known]
-
-
-def extent_of(artifact: Artifact) -> Extent:
-    last = artifact.parts[-1].text if artifact.parts else None
-    return len(artifact.parts), len(last or ""), fingerprint(artifact)
 
 
 def _by_id(task: Task) -> dict[str, Artifact]:

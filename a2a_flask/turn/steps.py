@@ -77,6 +77,7 @@ class Step:
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object = None,
+        undo: Callable[[Any], object] | None = None,
     ) -> None:
         _check_arguments(name, function, retries, retry_on)
         self._attempt = attempt
@@ -86,6 +87,9 @@ class Step:
         self._args = args
         self._retries = retries
         self._retry_on = retry_on
+        self._undo = undo
+        if undo is not None and not callable(undo):
+            raise TypeError(f"undo must be a function that takes the result of step {name!r}.")
         self._declared = lambda: values.return_type(function) if returns is None else returns
         self._tries: list[Frame] = []
         self._error: Exception | None = None
@@ -139,10 +143,26 @@ class Step:
         self.call = call = yield from journal.begin(
             self.kind, self._name, self._inputs(), acts=True, is_aside=is_aside
         )
-        if not call.record.ended and call.frame is journal.top and attempt.should_hand_over:
+        record, is_own = call.record, call.frame is journal.top
+        if journal.is_cleaning and is_own:
+            if self._undo and record.value:
+                attempt.undos[call.key] = partial(self._undo, self._stored_value())
+            if journal.sought <= journal.claimed:
+                journal.end_run()
+                raise RunEnded
+        elif record.ended:
+            return
+        elif is_own and attempt.should_hand_over:
             journal.finish(call)
-            journal.end_run(HANDOVER)
+            yield from journal.park(call, HANDOVER)
             raise RunEnded
+        elif self._undo:
+            if not is_own:
+                journal.finish(call)
+                why = f"Step {self._name!r} has an undo, but is in a step that a replay skips."
+                journal.fail(MisuseError(f"{why} Give the undo to the outer step."))
+            record.undo = True
+            journal.owe()
 
     def _leave(self) -> None:
         self._journal.finish(self.call)
@@ -175,8 +195,9 @@ class Step:
         journal = self._journal
         journal.steps_done += 1
         journal.finish(self.call)
-        if self._attempt.log.drain.after_each_step:
-            journal.end_run(HANDOVER)
+        if self._attempt.log.drain.after_each_step and not journal.is_cleaning:
+            journal.waits.append(HANDOVER)
+            journal.end_run()
             raise RunEnded
         yield from journal.hand_back(self.call)
 
@@ -189,7 +210,7 @@ class Step:
         journal, claim, setbacks = self._journal, self._attempt.claim, self._journal.setbacks
 
         def is_timeout(cause: Cause) -> bool:
-            has_other_reason = journal.ending is not None or journal.setbacks > setbacks
+            has_other_reason = journal.top.is_stopped or journal.setbacks > setbacks
             timed_out = (
                 not has_other_reason if cause is Cause.PASSED_ON else cause is not Cause.OTHER
             )
@@ -372,13 +393,17 @@ class Step:
         if error := record.error:
             failed = StepFailedPublicly if error["public"] else StepFailed
             raise failed(self._name, error["error_type"], error["message"]) from self._error
-        try:
-            value = values.load(bytes(record.value), record.encoding, self._declared)
-        except (TypeError, ValueError) as unreadable:
-            self._fail(f"The stored result of step {self._name!r} cannot be read", unreadable)
+        value = self._stored_value()
         if record.streamed:
             self._attempt.streamed.add(value)
         return value
+
+    def _stored_value(self) -> Any:
+        record = self.call.record
+        try:
+            return values.load(bytes(record.value), record.encoding, self._declared)
+        except (TypeError, ValueError) as error:
+            self._fail(f"The stored result of step {self._name!r} cannot be read", error)
 
     def _fail(self, what: str, cause: Exception) -> NoReturn:
         self._journal.fail(MisuseError(f"{what}. {cause}"))

@@ -1,6 +1,6 @@
 """The handler's view of its task."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -19,6 +19,7 @@ from ..skills import schema_of
 from ..store.records import TaskRow
 from .artifacts import ArtifactWriter
 from .attempt import Attempt
+from .children import Child, Gathering, spawn
 from .files import Source
 from .incoming import Incoming, T, exchanges
 from .journal.frames import current_frame
@@ -139,6 +140,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: None = None,
+        undo: Callable[[str], object] | None = None,
     ) -> str: ...
 
     @overload
@@ -150,6 +152,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: None = None,
+        undo: Callable[[R], object] | None = None,
     ) -> R: ...
 
     @overload
@@ -161,6 +164,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: None = None,
+        undo: Callable[[R], object] | None = None,
     ) -> R: ...
 
     @overload
@@ -172,6 +176,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: type[R],
+        undo: Callable[[R], object] | None = None,
     ) -> R: ...
 
     @overload
@@ -183,6 +188,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object,
+        undo: Callable[[Any], object] | None = None,
     ) -> Any: ...
 
     def step(
@@ -193,6 +199,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object = None,
+        undo: Callable[[Any], object] | None = None,
     ) -> Any:
         """Call ``function(*args)``, commit its result and return that. A later run only returns it.
 
@@ -205,8 +212,10 @@ class Turn(Incoming):
         :param retry_on: The exceptions that are worth a retry.
         :param returns: The result's type, if that has dataclasses or pydantic models in it and the
             function's return annotation does not say so.
+        :param undo: Is called with the result if the task is canceled, fails or is rejected. The
+            last step is undone first, and an undo that raises is tried again until it succeeds.
         """
-        return Step(self._attempt, name, function, args, retries, retry_on, returns).run()
+        return Step(self._attempt, name, function, args, retries, retry_on, returns, undo).run()
 
     @overload
     async def astep(
@@ -217,6 +226,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: None = None,
+        undo: Callable[[str], object] | None = None,
     ) -> str: ...
 
     @overload
@@ -228,6 +238,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: None = None,
+        undo: Callable[[R], object] | None = None,
     ) -> R: ...
 
     @overload
@@ -239,6 +250,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: None = None,
+        undo: Callable[[R], object] | None = None,
     ) -> R: ...
 
     @overload
@@ -250,6 +262,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: type[R],
+        undo: Callable[[R], object] | None = None,
     ) -> R: ...
 
     @overload
@@ -261,6 +274,7 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object,
+        undo: Callable[[Any], object] | None = None,
     ) -> Any: ...
 
     async def astep(
@@ -271,9 +285,12 @@ class Turn(Incoming):
         retries: int = 0,
         retry_on: RetryOn = Exception,
         returns: object = None,
+        undo: Callable[[Any], object] | None = None,
     ) -> Any:
         """The same as ``step``, for a function that returns an awaitable or an async iterator."""
-        return await Step(self._attempt, name, function, args, retries, retry_on, returns).arun()
+        return await Step(
+            self._attempt, name, function, args, retries, retry_on, returns, undo
+        ).arun()
 
     @overload
     def ask(
@@ -348,6 +365,42 @@ class Turn(Incoming):
         :param name: Keeps it apart from the handler's other timers.
         """
         self._attempt.waits.until(when, name)
+
+    def spawn(self, content: Content, *, skill: str | None = None, to: object = None) -> Child:
+        """Start a task, once, and return a handle for ``join`` and ``wait_any``.
+
+        It is canceled if this task ends first. One in this app acts for the same caller and
+        tenant, but that caller cannot list or read it.
+
+        :param skill: The id of the skill that it is for, which need not be public.
+        :param to: Another ``Agent`` of this app, or a ``Client``. By default, this agent.
+        """
+        return spawn(self._attempt, content, skill, to)
+
+    def join(self, children: Iterable[Child], *, timeout: Duration | None = None) -> list[Task]:
+        """Wait until all of these children have ended, and return their tasks in order.
+
+        One that failed is returned like any other. A child's question is put to our caller.
+
+        :param timeout: Seconds or a ``timedelta``, after which this raises ``TimeoutError``.
+        """
+        return Gathering(self._attempt, children, for_all=True).all(timeout)
+
+    def wait_any(
+        self,
+        things: Iterable[Child | str],
+        *,
+        timeout: Duration | None = None,
+        status: Content | Message | AuthRequired | None = None,
+    ) -> tuple[Child | str, Any]:
+        """Wait for the first of some children and names of wakes.
+
+        Returns that one, with its ``Task`` or the wake's value. The others stay as they are.
+
+        :param timeout: Seconds or a ``timedelta``, after which this raises ``TimeoutError``.
+        :param status: As for ``wait_for``.
+        """
+        return Gathering(self._attempt, things, for_all=False).first(timeout, status)
 
     def _patiently(self, read: Callable[[], T]) -> T:
         return self._claim.patiently(read)

@@ -3,11 +3,10 @@
 import json
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Final, NoReturn
-
-from msgspec.structs import replace
 
 from ..hosting.calls import see_through
 from ..log import notes
@@ -22,7 +21,7 @@ from ..protocol.states import TaskState
 from ..skills.form import Form, NoAnswerError
 from ..skills.schema import DataSchema
 from ..store.base import Store
-from ..store.records import NEVER
+from ..store.records import NEVER, now
 from . import wording
 from .journal import format_2
 from .journal.frames import MisuseError, RunEnded
@@ -37,7 +36,26 @@ Ending = dict[str, Any]
 
 _LAST_DATE: Final = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MILLISECOND
 _UNANSWERED: Final = "The question got no answer in time."
+_OTHER_STATUS: Final = (
+    "The status of the wait for {} shows other values than it did when the wake came, so the wake "
+    "may not hold for them. Put whatever the status shows in a step."
+)
 _MOST_CHANGES: Final = 3
+#: A look at another server comes after a quarter of the time waited so far, within these ms.
+_SOONEST_POLL: Final = 250
+_LATEST_POLL: Final = 300_000
+
+
+@dataclass
+class News:
+    """What a wait that no one note ends is to wait for."""
+
+    #: After how many rings of the task's bell it is worth a look: children's ends, and wakes.
+    rings: int = 0
+    #: Whether it must also look again on a timer, as at a task on another server.
+    polls: bool = False
+    #: By name, the numbers of the wakes among those rings.
+    events: dict[str, int] = field(default_factory=dict)
 
 
 def milliseconds(duration: Duration, what: str) -> float:
@@ -64,6 +82,8 @@ class Waits:
     ) -> None:
         #: By name, how many ``wait_for``s the work on this message has come to.
         self.events: dict[str, int] = {}
+        #: How often this run has rung the task's bell itself, by settling a timeout.
+        self.own_rings = 0
         self._journal = journal
         self._claim = claim
         self._store = store
@@ -78,19 +98,19 @@ class Waits:
         *,
         asker: str = "",
         state: TaskState = TaskState.INPUT_REQUIRED,
+        until: int | None = None,
     ) -> Message:
         """Return the caller's reply.
 
-        :param asker: The id of another agent's task, if the question is that one's.
+        :param asker: The id of another task, if the question is that one's.
+        :param until: A deadline, in place of a ``timeout``.
         """
         limit, message = _limit(timeout), self._say(question)
         call, key = self._begin_question(message, name, asker)
-        if ending := self._read(key):
-            return self._exchange(
-                self._hand_back(call, key, ending, _UNANSWERED)["turn"], Role.USER
-            )
-        until = self._after(limit)
-        raise self._park(call, Wait(key, state, _labelled(message, until), until, takes_reply=True))
+        if ending := self._ending(call, key, lambda: until or self._after(limit)):
+            turn = self._hand_back(call, key, ending, _UNANSWERED)["turn"]
+            return self._exchange(turn, Role.USER)
+        raise self._park_on_question(call, key, state, message)
 
     def ask_form(
         self,
@@ -105,7 +125,9 @@ class Waits:
         form, form_key = Form(schema, form_id), notes.record(notes.FORM, form_id, "", 0)
         progress = self._read(form_key) or {"repeats": 0}
         key, complaint = notes.record(notes.ASK, form_id, "", progress.get("repeats", 0)), []
-        if "turn" not in progress and (ending := self._read(key)):
+        if "turn" not in progress and (
+            ending := self._ending(call, key, partial(self._after, limit))
+        ):
             if notes.TIMED_OUT in ending:
                 self._hand_back(call, key, ending, _UNANSWERED)
             try:
@@ -122,28 +144,23 @@ class Waits:
         if "turn" in progress:
             self._hand_back(call, key, progress, _UNANSWERED)
             return form.load(self._exchange(progress["turn"], Role.USER), progress.get("data"))
-        until = journal.workflow.until if complaint else NEVER
-        if until == NEVER:
-            until = self._after(limit)
-        message = form.added_to(_labelled(message, until), complaint)
-        raise self._park(
-            call, Wait(key, TaskState.INPUT_REQUIRED, message, until, takes_reply=True)
-        )
+        if complaint:  # with the same deadline, as a new message
+            self._deadline_of(
+                call,
+                notes.record(notes.ASK, form_id, "", progress["repeats"] - 1),
+                partial(self._after, limit),
+            )
+            call.record.detail.pop("message", None)
+        message = form.added_to(message, complaint)
+        raise self._park_on_question(call, key, TaskState.INPUT_REQUIRED, message)
 
     def for_event(
         self, name: str, timeout: Duration | None, status: Content | Message | Outcome | None
     ) -> Any:
         if not isinstance(name, str) or not name:
             raise TypeError('Name what is waited for, as in turn.wait_for("approval").')
-        if isinstance(status, Outcome) and not isinstance(status, AuthRequired):
-            raise TypeError("status must be content or AuthRequired(...). To ask, use turn.ask.")
-        state, said = TaskState.WORKING, status
-        if isinstance(said, Outcome):
-            state, said = said.state, said.message
-        limit, message = (
-            _limit(timeout),
-            self._say(f"Waiting for {name}." if said is None else said),
-        )
+        limit, (state, said) = _limit(timeout), _state_and_content(status)
+        message = self._say(f"Waiting for {name}." if said is None else said)
         call = self._begin(notes.EVENT, name, {})
         self.events[name] = max(call.slot, self.events.get(name, 0))
         number = self._journal.workflow.events_before.get(name, 0) + call.slot
@@ -151,16 +168,74 @@ class Waits:
         if not record.ended:
             self._refuse_if_spent(name, number - 1)
             record.detail["event"] = [name, number]
-        if ending := self._read(key) or self._late_wake(key):
-            if said is not None and "status" in record.detail and "value" in ending:
-                self._refuse_if_other_status(call, name, message)
-            return self._hand_back(call, key, ending, f"No wake for {name!r} came in time.")[
-                "value"
-            ]
+        if not self._read(key):
+            self._late_wake(key)
+        if ending := self._ending(call, key, partial(self._after, limit)):
+            if said is not None and "value" in ending and self._shows_other_values(call, message):
+                # A retry shows the new status, and waits for a wake of its own.
+                record.void = True
+                self._journal.defer(call)
+                self._fail(_OTHER_STATUS.format(repr(name)))
+            complaint = f"No wake for {name!r} came in time."
+            return self._hand_back(call, key, ending, complaint)["value"]
         if said is not None:
             record.detail["status"] = wording.summary(message)
-        until = self._after(limit)
-        raise self._park(call, Wait(key, state, _labelled(message, until, name), until))
+        until = record.detail["until"]
+        message = _labelled(message, until, name)
+        raise self._park(call, Wait(key, state, message, until, events={name: number}))
+
+    def for_news(
+        self,
+        kind: str,
+        subject: str,
+        look: Callable[[Call], dict[str, Any] | News],
+        status: Content | Message | Outcome | None,
+        timeout: Duration | None = None,
+        until: int | None = None,
+    ) -> tuple[dict[str, Any], int]:
+        """Return what ``look`` finds once it finds anything, and the wait's deadline.
+
+        :param subject: Tells it from other waits of its kind.
+        :param until: A deadline, in place of a ``timeout``.
+        """
+        limit, (state, said) = _limit(timeout), _state_and_content(status)
+        message = self._say("Waiting." if said is None else said)
+        call = self._begin(kind, None, {"subject": subject})
+        key, detail = self._ending_key(kind, None, call), call.record.detail
+        deadline = self._deadline_of(call, key, lambda: until or self._after(limit))
+        if not call.record.ended:
+            found = look(call)
+            if isinstance(found, News):
+                time = self._claim.patiently(self._clock.now)
+                if time < deadline:
+                    pause = (time - detail.setdefault("since", time)) // 4
+                    poll = time + min(max(pause, _SOONEST_POLL), _LATEST_POLL)
+                    if found.events and said is not None:
+                        detail["status"] = wording.summary(message)
+                    due, shown = (
+                        min(deadline, poll) if found.polls else deadline,
+                        _labelled(message, deadline, next(iter(found.events), "")),
+                    )
+                    raise self._park(
+                        call, Wait(key, state, shown, due, rings=found.rings, events=found.events)
+                    )
+                found = {notes.TIMED_OUT: time}
+            detail["found"] = found
+        if notes.TIMED_OUT not in detail["found"] and self._shows_other_values(call, message):
+            self._fail(_OTHER_STATUS.format("the first of several"))
+        return self._hand_back(
+            call, key, detail["found"], "Nothing that was waited for came in time."
+        ), deadline
+
+    def peek(self, name: str, news: News) -> int | None:
+        """Return when the next wake of a name came, or else add it to what is waited for."""
+        journal = self._journal
+        slots = journal.ledger(journal.top).unclaimed(notes.WAIT, f"{notes.EVENT} {name}").slots
+        number = news.events[name] = journal.workflow.events_before.get(name, 0) + slots + 1
+        self._refuse_if_spent(name, number - 1)
+        key = notes.event(name, number)
+        wake = self._read(key) or self._late_wake(key)
+        return wake["at"] if wake else None
 
     def until(self, when: datetime | Duration, name: str | None) -> None:
         if isinstance(when, datetime) and when.utcoffset() is None:
@@ -176,13 +251,16 @@ class Waits:
             inputs = {"length": digest_of(length)}
         call = self._begin(notes.TIMER, name, inputs)
         key, call.record.detail["length"] = self._ending_key(notes.TIMER, name, call), length
-        if self._read(key):
+
+        def deadline() -> int:
+            if isinstance(when, datetime):
+                return _deadline((when - EPOCH) / MILLISECOND)
+            return self._after(length or 0)
+
+        if self._ending(call, key, deadline):
             self._hand_back(call, key, {}, "")
             return
-        if isinstance(when, datetime):
-            until = _deadline((when - EPOCH) / MILLISECOND)
-        else:
-            until = self._after(length or 0)
+        until = call.record.detail["until"]
         time = "further notice" if until == NEVER else f"{as_datetime(until):%Y-%m-%d %H:%M:%S} UTC"
         message = _labelled(self._say(f"Waiting until {time}."), until)
         raise self._park(call, Wait(key, TaskState.WORKING, message, until))
@@ -220,6 +298,25 @@ class Waits:
         note = self._journal.notes.get(key)
         return json.loads(note) if note else None
 
+    def _ending(self, call: Call, key: str, deadline: Callable[[], int]) -> Ending | None:
+        """Return what has ended a wait. If nothing has by its deadline, a timeout does."""
+        if ending := self._read(key):
+            return ending
+        until, claim = self._deadline_of(call, key, deadline), self._claim
+        if until == NEVER or claim.patiently(self._clock.now) < until:
+            return None
+        # A wake may come at this very moment. The store says which of the two was first.
+        timeout = jsontext.encode({notes.TIMED_OUT: now()})
+        self.own_rings += claim.patiently(lambda: self._store.settle(claim.row, key, timeout))
+        return self._late_wake(key)
+
+    def _deadline_of(self, call: Call, key: str, deadline: Callable[[], int]) -> int:
+        """It counts from the first run that came to the wait."""
+        detail, before = call.record.detail, self._journal.workflow
+        if "until" not in detail:  # a wait of stored format 2 has it only in its workflow
+            detail["until"] = before.until if key == before.awaits else deadline()
+        return int(detail["until"])
+
     def _late_wake(self, key: str) -> Ending | None:
         """Return a wake that has come since the attempt began, which spares it the parking."""
         if note := self._claim.patiently(lambda: self._store.note(self._claim.row.id, key)):
@@ -230,7 +327,8 @@ class Waits:
         journal, timed_out = self._journal, notes.TIMED_OUT in ending
         try:
             if not call.record.ended:
-                call.record.setback, call.record.detail["awaits"] = timed_out, key
+                call.record.setback |= timed_out
+                call.record.detail["awaits"] = key
                 journal.end(call)
             see_through(journal.hand_back(call))
         finally:
@@ -239,27 +337,29 @@ class Waits:
             raise TimeoutError(complaint)
         return ending
 
-    def _park(self, call: Call, wait: Wait) -> RunEnded:
-        journal = self._journal
-        see_through(journal.reach(call))
-        before, changes = journal.workflow, 0
-        if wait.takes_reply and before.question and before.question not in journal.claimed:
-            changes = before.changed_questions + 1
-        if changes >= _MOST_CHANGES:
+    def _park_on_question(
+        self, call: Call, key: str, state: TaskState, message: Message
+    ) -> RunEnded:
+        journal, detail = self._journal, call.record.detail
+        # Shown again after another branch's wait, it is the same question to the caller.
+        message.message_id = detail.setdefault("message", message.message_id)
+        message = _labelled(message, detail["until"])
+        wait = Wait(key, state, message, detail["until"], takes_reply=True, question=call.key)
+        ended, before = self._park(call, wait), journal.workflow
+        if journal.has_changed_question and before.changed_questions + 1 >= _MOST_CHANGES:
             self._fail(
-                f"The question has read differently in {changes} runs in a row, so no answer "
+                f"The question has read differently in {_MOST_CHANGES} runs in a row, so no answer "
                 "can be used. Put whatever decides the question, such as a call to a model, in a "
                 "step."
             )
-        if journal.end_run(wait):
-            call.record.detail["awaits"] = wait.key
-            journal.defer(call)
-            journal.workflow = replace(
-                before,
-                events=before.events | dict(filter(None, [call.record.detail.get("event")])),
-                question=call.key if wait.takes_reply else "",
-                changed_questions=changes,
-            )
+        return ended
+
+    def _park(self, call: Call, wait: Wait) -> RunEnded:
+        journal = self._journal
+        see_through(journal.reach(call))
+        call.record.detail["awaits"] = wait.key
+        journal.defer(call)
+        see_through(journal.park(call, wait))
         return RunEnded()
 
     def _refuse_if_spent(self, name: str, previous: int) -> None:
@@ -273,15 +373,9 @@ class Waits:
                     "agent.tasks.wake(..., key=vote_id), or give the waits distinct names."
                 )
 
-    def _refuse_if_other_status(self, call: Call, name: str, status: Message) -> None:
-        if not wording.is_reworded(call.record.detail["status"], wording.summary(status)):
-            # A retry shows the new status, and waits for a wake of its own.
-            call.record.void = True
-            self._journal.defer(call)
-            self._fail(
-                f"The status of the wait for {name!r} shows other values than it did when the wake "
-                "came, so the wake may not hold for them. Put whatever the status shows in a step."
-            )
+    def _shows_other_values(self, call: Call, status: Message) -> bool:
+        shown = call.record.detail.get("status")
+        return bool(shown) and not wording.is_reworded(shown or {}, wording.summary(status))
 
     def _length_of_timer(self, name: str | None, length: float) -> float:
         """A length that varies, as with jitter, has passed if an earlier run waited longer."""
@@ -306,6 +400,16 @@ class Waits:
 
     def _fail(self, why: str) -> NoReturn:
         self._journal.fail(MisuseError(why))
+
+
+def _state_and_content(
+    status: Content | Message | Outcome | None,
+) -> tuple[TaskState, Content | Message | None]:
+    if isinstance(status, AuthRequired):
+        return status.state, status.message
+    if isinstance(status, Outcome):
+        raise TypeError("status must be content or AuthRequired(...). To ask, use turn.ask.")
+    return TaskState.WORKING, status
 
 
 def _labelled(message: Message, until: int, name: str = "") -> Message:

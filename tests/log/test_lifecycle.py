@@ -8,7 +8,7 @@ import pytest
 import a2a_flask
 from a2a_flask import TaskState
 from a2a_flask.log import lifecycle
-from a2a_flask.store.records import Phase, Scope
+from a2a_flask.store.records import CLAIMED_PHASES, Phase, Scope
 
 MOVES = {name: move for name, move in vars(lifecycle).items() if isinstance(move, lifecycle.Move)}
 NEW = lifecycle.new_row("task", Scope("agent"), "context", created=1)
@@ -40,12 +40,13 @@ def test_every_move_can_be_made_and_every_phase_of_a_task_reached():
 
 def test_a_task_has_an_owner_just_while_it_runs_and_a_new_fence_in_each_phase():
     for name, row, after in every_step():
-        assert bool(after.owner) == (after.phase is Phase.RUNNING), name
+        assert bool(after.owner) == (after.phase in CLAIMED_PHASES), name
         assert after.fence != row.fence or after.phase is row.phase, name
 
 
 def test_a_terminal_state_is_final():
-    assert {name for name, row, _ in every_step() if row.state.ended} == {"COMPACT"}
+    after_the_end = [(row, after) for _, row, after in every_step() if row.state.ended]
+    assert {(a.state, a.seq) == (row.state, row.seq) for row, a in after_the_end} == {True}
 
 
 def test_attempts_are_counted_for_each_turn():

@@ -14,7 +14,7 @@ from a2a_flask import protocol, testing
 
 TOP_LEVEL = """
     A2AError Agent AgentCard AgentSkill Answer ApiKey Artifact ArtifactWriter AuthRequired Basic
-    Bearer Client ClientCredentials
+    Bearer Child Client ClientCredentials
     Completed Failed ForbiddenError Incoming InputRequired InvalidParamsError Message
     Notification Outcome Part Registry Rejected Role SendOptions StepFailed Stream Task TaskState
     TransportError Turn TurnCanceled current_turn delegate read_webhook task_ended task_paused

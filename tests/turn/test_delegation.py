@@ -193,7 +193,6 @@ THOUGHT = {"text": "Hmm", "metadata": {"adk_thought": True}}
     "events",
     [
         [snapshot("WORKING"), note("Looking"), note("Sunny"), status("COMPLETED")],
-        [snapshot("WORKING"), note("Sunny", final=True)],
         [{"message": said(THOUGHT, "Sun")}, {"message": said("ny")}],
     ],
 )
@@ -204,6 +203,13 @@ def test_an_odd_agents_answer_becomes_ours(run, serve, events):
     task = run(lambda turn: delegate(turn, inner)).send("x")
     assert (task.state, task.text) == (TaskState.COMPLETED, "Sunny")
     assert "CancelTask" not in peer.methods
+
+
+def test_a_task_that_is_still_working_is_not_taken_for_completed(rig, serve):
+    peer = Peer()
+    peer.stream(snapshot("WORKING"), note("Sunny", final=True))
+    inner = Client(serve(peer))
+    assert rig(lambda turn: delegate(turn, inner)).start().state is TaskState.WORKING
 
 
 def test_a_retried_turn_rejoins_a_task_that_its_answer_set_going(gunicorn, make_app, serve, stack):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,17 @@ from ...protocol.errors import TaskNotFoundError
 from ...protocol.messages import WAITING, TaskStatus
 from ...protocol.states import TaskState
 from ...runtime.runtime import Runtime
-from ...store.records import ENDED_PHASES, NEVER, Phase, TaskRow, Webhook
+from ...store.base import PAGE, Store
+from ...store.records import (
+    ENDED_PHASES,
+    NEVER,
+    OWING_PHASES,
+    Phase,
+    Position,
+    Search,
+    TaskRow,
+    Webhook,
+)
 from ..site import current_site
 from .group import (
     commands,
@@ -72,6 +83,11 @@ def _report(runtime: Runtime, row: TaskRow) -> dict[str, Any]:
     waiting = failure = None
     if row.phase in _AWAITED:
         label = (status.message.metadata or {}).get(WAITING, {}) if status.message else {}
+        if (
+            row.phase is Phase.PARKED
+            and notes.read(notes.Workflow, stored.get(notes.WORKFLOW)).bell
+        ):
+            label = {"for": "its children, or the first of several waits", **label}
         waiting = {"for": "a wake" if "name" in label else _AWAITED[row.phase], **label}
     if row.state is TaskState.FAILED:
         failure = {
@@ -88,9 +104,27 @@ def _report(runtime: Runtime, row: TaskRow) -> dict[str, Any]:
         "failure": failure,
         "retryOf": stored.get(notes.RETRY_OF, b"").decode() or None,
         "retriedAs": retried_as(store, row),
+        "parent": row.parent or None,
+        "children": [
+            {"id": each.id, "state": summary(each)["state"]} for each in _children(store, row)
+        ],
+        "cleanup": _cleanup(row, stored),
         "timeline": [_dated(moment) for moment in timeline(store, row, stored)],
         "webhooks": [_webhook(runtime, hook) for hook in store.webhooks.of_task(row.id)],
     }
+
+
+def _children(store: Store, row: TaskRow) -> Iterator[TaskRow]:
+    search, position = Search(row.scope, parent=row.id), None
+    while page := store.search(search, position, PAGE):
+        yield from page
+        position = Position(page[-1].updated, page[-1].id)
+
+
+def _cleanup(row: TaskRow, stored: dict[str, bytes]) -> dict[str, Any] | None:
+    if row.phase not in OWING_PHASES:
+        return None
+    return {"status": "owed", "failures": 0, **json.loads(stored.get(notes.CLEANUP, b"{}"))}
 
 
 def _dated(moment: Moment) -> Moment:
@@ -111,6 +145,7 @@ def _webhook(runtime: Runtime, hook: Webhook) -> dict[str, Any]:
 
 def _print(report: dict[str, Any]) -> None:
     moments, webhooks = report.pop("timeline"), report.pop("webhooks")
+    children = report.pop("children")
     facts = [(name, _words(value)) for name, value in report.items() if value]
     print_table(facts[0], facts[1:])
     click.echo()
@@ -118,6 +153,9 @@ def _print(report: dict[str, Any]) -> None:
         ("TIME", "EVENT", "DETAILS"),
         ((moment.pop("at"), moment.pop("event"), _words(moment)) for moment in moments),
     )
+    if children:
+        click.echo()
+        print_table(("CHILD", "STATE"), (child.values() for child in children))
     if webhooks:
         click.echo()
         print_table(("WEBHOOK", "RECEIVER", "STATUS", "FAILURES"), (h.values() for h in webhooks))

@@ -82,7 +82,7 @@ def wake(task_id: str, name: str, value: str, key: str | None) -> None:
 def cancel(task_id: str) -> None:
     """Cancel a task, whoever's it is, or its latest retry."""
     row = find_latest(task_id)
-    current_site().runtime.tasks.cancel(row.scope, row.id)
+    current_site().runtime.tasks.cancel(None, row.id)
     click.echo(f"Canceled {row.id}.")
 
 
@@ -114,7 +114,7 @@ def purge(agent: str | None, days: float | None, caller: str | None, yes: bool) 
         # The held ones first, or each would start as its forerunner is canceled.
         for row in sorted(still_open, key=lambda row: row.phase is not Phase.HELD):
             with suppress(TaskNotCancelableError, TaskNotFoundError):
-                runtime.tasks.cancel(row.scope, row.id)
+                runtime.tasks.cancel(None, row.id)
     cutoff = NEVER if days is None else now() - days * housekeeping.DAY * 1000
 
     def delete(*phases: Phase) -> int:

@@ -65,15 +65,17 @@ def _backlog(store: Store, agents: list[str]) -> list[core.Metric]:
 
     tasks = gauge("a2a_tasks", "Tasks that have not ended.", "phase")
     oldest = gauge("a2a_oldest_waiting_seconds", "The longest that a turn has waited to start.")
+    owing = gauge("a2a_cleanups_owed", "Ended tasks with steps to undo or other tasks to cancel.")
     owed = gauge("a2a_webhooks_owed", "Webhooks with events that are still to be delivered.")
     given_up = gauge("a2a_webhooks_given_up", "Webhooks that failed for a day.")
     for agent in agents:
         for phase in _OPEN_PHASES:
             tasks.add_metric([agent, phase.name.lower()], store.count_in_phase(agent, phase))
         oldest.add_metric([agent], _longest_wait(store, agent))
+        owing.add_metric([agent], sum(store.count_in_phase(agent, p) for p in records.OWING_PHASES))
         owed.add_metric([agent], store.webhooks.count_due(agent, 0, NEVER - 1))
         given_up.add_metric([agent], store.webhooks.count_due(agent, NEVER, NEVER))
-    return [tasks, oldest, owed, given_up]
+    return [tasks, oldest, owing, owed, given_up]
 
 
 def _longest_wait(store: Store, agent: str) -> float:
@@ -97,7 +99,9 @@ def _counted(totals: Totals, agents: list[str]) -> Iterator[core.Metric]:
 
     states = [state.name.lower() for state in sorted(ENDED)]
     yield counter(Metric.ENDED, "a2a_tasks_ended", "Tasks that ended.", state=states)
-    yield counter(Metric.RETRIES, "a2a_retries", "Work that was begun again.", of=["turn", "step"])
+    yield counter(
+        Metric.RETRIES, "a2a_retries", "Work that was begun again.", of=["turn", "step", "cleanup"]
+    )
     yield counter(Metric.WEBHOOK_FAILURES, "a2a_webhook_failures", "Failed posts to webhooks.")
 
     for metric, (name, meaning) in _HISTOGRAMS.items():

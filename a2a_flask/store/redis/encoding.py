@@ -1,13 +1,16 @@
 """Records to and from the values that the scripts take and Redis holds."""
 
 import json
-from typing import Any
+from typing import Any, Final
 
 from ...protocol.states import PAUSED, TaskState
+from .. import records
 from ..leases import LeaseRow
 from ..records import Change, Phase, Position, Quota, Scope, Search, TaskRow, Webhook, digest, now
 from .scripts import TASK_KEYS
 from .server import ScriptCall
+
+OPEN_PHASES: Final = f" {' '.join(str(int(phase)) for phase in records.OPEN_PHASES)} "
 
 
 def position(place: Position) -> str:
@@ -99,6 +102,9 @@ def commit_call(change: Change) -> ScriptCall:
         header.update(due=str(change.timer.due), awaits=change.timer.awaits, agent=agent_key)
     if change.timer or change.drops_timer:
         keys.append(f"timers:{agent_key}")
+    if change.rings:
+        header.update(parent=row.parent, rings=change.rings, open_phases=OPEN_PHASES)
+        keys += [f"task:{row.parent}", f"notes:{row.parent}", f"timers:{agent_key}"]
     if change.webhook:
         header.update(webhook=_webhook_progress(change.webhook), most_webhooks=change.most_webhooks)
     if webhooks := change.webhooks:
@@ -108,7 +114,7 @@ def commit_call(change: Change) -> ScriptCall:
 
 
 def read_row(stored: bytes, seq: bytes) -> TaskRow:
-    row = TaskRow(*map(json.loads(stored).get, TaskRow._fields))
+    row = TaskRow(**json.loads(stored))
     names: Any = row.scope
     return row._replace(
         scope=Scope(*names), state=TaskState(row.state), phase=Phase(row.phase), seq=int(seq)

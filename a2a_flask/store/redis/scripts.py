@@ -100,6 +100,24 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 """
 
+_BELL: Final = """
+local function is_open(indexes, open_phases)
+  local phase = string.match(indexes or '', ':phase:(%d+)')
+  return phase and string.find(open_phases, ' ' .. phase .. ' ', 1, true)
+end
+
+local function has_come(awaits, its_notes)
+  local rings = string.match(awaits, '^bell>(%d+)$')
+  if not rings then return redis.call('HEXISTS', its_notes, awaits) == 1 end
+  return tonumber(redis.call('HGET', its_notes, 'bell') or 0) >= tonumber(rings)
+end
+
+local function ring(id, its_notes, timers, awaits, count)
+  redis.call('HINCRBY', its_notes, 'bell', count)
+  if timers and has_come(awaits, its_notes) then redis.call('ZADD', timers, 0, id) end
+end
+"""
+
 # With a shebang, Redis refuses a script up front when memory is full, never halfway through.
 _WRITES: Final = "#!lua\n"
 _FREES_MEMORY: Final = "#!lua flags=allow-oom\n"
@@ -107,7 +125,7 @@ _READ_ONLY: Final = "#!lua flags=no-writes\n"
 
 # fmt: off
 #: ARGV: the change in JSON, then the bodies of its entries, its notes and its webhooks' configs.
-COMMIT: Final = _WRITES + _OF_A_TASK + """
+COMMIT: Final = _WRITES + _OF_A_TASK + _BELL + """
 local change = cjson.decode(ARGV[2])
 local held = redis.call('HMGET', task, 'fence', 'seq', 'indexes', 'position', 'timers')
 if (held[1] or '') ~= change.expect then return false end
@@ -119,6 +137,9 @@ local receipt = change.receipt_key and given('receipt:' .. change.receipt_key)
 local watching = all_hooks()
 for _, hook in ipairs(change.webhooks or {}) do given('due:' .. hook.agent) end
 local old_timers = held[5] and given(held[5])
+local parent = change.parent and redis.call(
+  'HMGET', given('task:' .. change.parent), 'indexes', 'timers', 'awaits')
+local parents_timers = parent and parent[2] and given(parent[2])
 if #missing > 0 then return table.concat(missing, ' ') end
 
 for _, limit in ipairs(change.limits or {}) do
@@ -156,9 +177,12 @@ if old_timers then
   redis.call('HDEL', task, 'timers', 'awaits')
 end
 if change.awaits then
-  local due = redis.call('HEXISTS', notes, change.awaits) == 1 and 0 or change.due
+  local due = has_come(change.awaits, notes) and 0 or change.due
   redis.call('ZADD', given('timers:' .. change.agent), due, change.id)
   redis.call('HSET', task, 'timers', 'timers:' .. change.agent, 'awaits', change.awaits)
+end
+if parent and is_open(parent[1], change.open_phases) then
+  ring(change.parent, given('notes:' .. change.parent), parents_timers, parent[3], change.rings)
 end
 
 for _, index in ipairs(old_indexes) do redis.call('ZREM', index, held[4]) end
@@ -199,14 +223,13 @@ redis.call('UNLINK', task, log, outline, notes, receipts)
 """
 
 #: ARGV: the task's id, the phases in which it is open, a note's name and its body.
-SETTLE: Final = _WRITES + _OF_A_TASK + """
+SETTLE: Final = _WRITES + _OF_A_TASK + _BELL + """
 local held = redis.call('HMGET', task, 'indexes', 'timers', 'awaits')
 local timers = held[2] and given(held[2])
 if #missing > 0 then return table.concat(missing, ' ') end
-local phase = string.match(held[1] or '', ':phase:(%d+)')
-if not phase or not string.find(ARGV[3], ' ' .. phase .. ' ', 1, true) then return 0 end
+if not is_open(held[1], ARGV[3]) then return 0 end
 if redis.call('HSETNX', notes, ARGV[4], ARGV[5]) == 0 then return 0 end
-if held[3] == ARGV[4] then redis.call('ZADD', timers, 0, ARGV[2]) end
+ring(ARGV[2], notes, timers, held[3], 1)
 return 1
 """
 

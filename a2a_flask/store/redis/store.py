@@ -4,10 +4,9 @@ import json
 import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
 from ...protocol.states import TaskState
-from .. import records
 from ..address import Address
 from ..base import (
     BULKY,
@@ -38,8 +37,6 @@ from . import encoding, scripts
 from .database import Database
 from .server import ScriptCall
 from .webhooks import RedisWebhooks
-
-_OPEN_PHASES: Final = f" {' '.join(str(int(phase)) for phase in records.OPEN_PHASES)} "
 
 
 class RedisStore(Store):
@@ -119,7 +116,9 @@ class RedisStore(Store):
             self._database.refuse_oversize(client, [body])
         keys = [*encoding.task_keys(row.id), f"timers:{digest(row.scope.agent)}"]
         return bool(
-            self._database.run(scripts.SETTLE, ScriptCall(keys, [row.id, _OPEN_PHASES, name, body]))
+            self._database.run(
+                scripts.SETTLE, ScriptCall(keys, [row.id, encoding.OPEN_PHASES, name, body])
+            )
         )
 
     def clock(self) -> int:

@@ -17,10 +17,15 @@ _MUTABLE: Final = ("state", "phase", "updated", "fence", "owner", "turn", "attem
 def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) -> list[int | None]:
     heads: dict[str, int | None] = {}
     # One locking order for all processes, so that two groups cannot deadlock.
-    if limited := {change.row.scope.key for change in changes if change.limits}:
+    if limited := {change.row.listed_under[0] for change in changes if change.limits}:
         tally.lock(connection, limited)
-    for change in sorted(changes, key=lambda change: change.row.id):
-        heads[change.row.id] = _apply_to_row(connection, change)
+    by_id = {change.row.id: change for change in changes}
+    parents = {change.row.parent for change in changes if change.rings}
+    for task_id in sorted(by_id.keys() | parents):
+        if task_id in by_id:
+            heads[task_id] = _apply_to_row(connection, by_id[task_id])
+        if task_id in parents:
+            tasks.lock(connection, [task_id])
     applied = [(change, head) for change in changes if (head := heads[change.row.id]) is not None]
     for change, _ in applied:
         if not change.keeps_row:
@@ -30,10 +35,12 @@ def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) 
     for change, _ in applied:
         if change.timer:  # after the notes, one of which it may await
             notes.set_timer(connection, change.row, change.timer)
+    if parents:
+        notes.ring_parents(connection, [change for change, _ in applied if change.rings])
     if any(change.entries for change, _ in applied):
         events.append(connection, applied)
     created = (change.row for change, _ in applied if change.expect is None)
-    tally.add(connection, Counter(row.scope.key for row in created if row.is_listed))
+    tally.add(connection, Counter(row.listed_under[0] for row in created))
     grown = {
         change.row.id: (head, change.row.fence)
         for change, head in applied

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Final
 
+import peewee
+
 from ..address import Address
 from ..base import bad_option
 
@@ -91,6 +93,20 @@ class Dialect(ABC):
         # Oracle's MySQL has no CREATE INDEX IF NOT EXISTS.
         if index._name not in {found.name for found in database.get_indexes(index._table.__name__)}:
             database.execute(index)
+
+    def add_key_column(self, database: Any, table: str, name: str) -> None:
+        """Add a column if it is missing. With a constant default, no row is rewritten."""
+
+        def is_missing() -> bool:
+            return name not in {found.name for found in database.get_columns(table)}
+
+        if is_missing():
+            kind = self.field_types["KEY"]
+            try:
+                database.execute_sql(f"ALTER TABLE {table} ADD {name} {kind} NOT NULL DEFAULT ''")
+            except peewee.OperationalError:
+                if is_missing():  # else another node of a cluster was first
+                    raise
 
     def close(self) -> None:  # noqa: B027
         """Let go of whatever is held beside connections."""

@@ -17,6 +17,9 @@ from .pool import Connection
 
 Step = Callable[[Any, Dialect], None]
 
+#: Their tables are created without them, as they first were.
+_LATER_COLUMNS: Final[tuple[Any, ...]] = (models.Tasks.parent,)
+
 
 def creating(*parts: Any) -> Step:
     """A step that creates these tables and indexes of ``models``, where they are missing."""
@@ -29,6 +32,11 @@ def creating(*parts: Any) -> Step:
                 _create_table(database, dialect, part)
 
     return step
+
+
+def _adding_columns(database: Any, dialect: Dialect) -> None:
+    for column in _LATER_COLUMNS:
+        dialect.add_key_column(database, column.model._meta.table_name, column.name)
 
 
 STEPS: Final[list[Step]] = [
@@ -48,8 +56,7 @@ STEPS: Final[list[Step]] = [
         models.Changes,
     ),
     creating(models.Timers, models.timers_by_due, models.open_tasks, models.Counters),
-    # Only the notes change, and the number keeps out the releases that would misread them.
-    creating(),
+    _adding_columns,
 ]
 
 
@@ -84,5 +91,6 @@ def _create_table(database: Any, dialect: Dialect, model: Any) -> None:
         "table_settings": dialect.table_settings,
         "without_rowid": model._meta.without_rowid and dialect.has_rowids,
     }
-    bound: Any = type(model.__name__, (model,), {"Meta": type("Meta", (), options)})
+    left_out = {column.name: None for column in _LATER_COLUMNS if column.model is model}
+    bound: Any = type(model.__name__, (model,), {**left_out, "Meta": type("Meta", (), options)})
     bound.create_table(safe=True)

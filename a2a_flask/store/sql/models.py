@@ -1,7 +1,7 @@
 """The tables and their indexes. ``migrations`` creates them.
 
 The models are bound to no database, since one process may have several stores. A released model
-never changes: a new table or index goes here, and into a new step of ``migrations.STEPS``.
+only grows: a new table, column or index goes here, and into a new step of ``migrations.STEPS``.
 Times are Unix milliseconds.
 """
 
@@ -64,6 +64,7 @@ class Tasks(Table):
     due = BigIntegerField()
     fence = KeyField()
     owner = KeyField()
+    parent = KeyField()
 
     class Meta:
         primary_key = CompositeKey("id")

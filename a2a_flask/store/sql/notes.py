@@ -1,12 +1,13 @@
 """The tasks' notes, and the timers that wait for a note or a time."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from peewee import SQL, Select
 
 from ..base import BULKY, PAGE
-from ..records import Change, TaskRow, Timer, digest
+from ..records import BELL, NEVER, Change, TaskRow, Timer, digest
 from .database import Database
 from .events import in_pieces
 from .models import IS_OPEN, Notes, Tasks, Timers
@@ -79,7 +80,40 @@ def settle(connection: Connection, task_id: str, name: str, body: bytes) -> bool
         return False
     connection.insert_all(_insert_note, _note_rows(task_id, name, body))
     connection.run(_ring_timer, values)
+    _ring(connection, task_id, 1)
     return True
+
+
+def ring_parents(connection: Connection, changes: list[Change]) -> None:
+    rings: Counter[str] = Counter()
+    for change in changes:
+        rings[change.row.parent] += change.rings
+    for parent, count in rings.items():
+        if connection.run(_lock_open_task, {"id": parent}).rowcount:
+            _ring(connection, parent, count)
+
+
+def _ring(connection: Connection, task_id: str, count: int) -> None:
+    """The task's row must be locked."""
+    bell, values = _bell(connection, task_id) + count, {"id": task_id, "name": BELL}
+    connection.run(_delete_note, values)
+    connection.insert_all(_insert_note, _note_rows(task_id, BELL, b"%d" % bell))
+    for (awaits,) in connection.rows(_select_awaits, values):
+        if bell >= _rings_awaited(awaits):
+            connection.run(_ring_timer, {"id": task_id, "name": awaits})
+
+
+def _bell(connection: Connection, task_id: str) -> int:
+    rows = connection.rows(_select_note, {"id": task_id, "name": BELL})
+    return int(_whole_notes(rows).get(BELL, 0))
+
+
+def _rings_awaited(awaits: str) -> int:
+    return int(awaits.partition(f"{BELL}>")[2] or NEVER)
+
+
+def _select_awaits() -> Any:
+    return Timers.select(Timers.awaits).where(Timers.task_id == slot("id"))
 
 
 def _lock_open_task() -> Any:
@@ -92,8 +126,11 @@ def _ring_timer() -> Any:
 
 
 def set_timer(connection: Connection, row: TaskRow, timer: Timer) -> None:
-    settled = connection.rows(_select_note, {"id": row.id, "name": timer.awaits})
-    values = (row.id, digest(row.scope.agent), 0 if settled else timer.due, timer.awaits)
+    if (rings := _rings_awaited(timer.awaits)) < NEVER:
+        is_due = _bell(connection, row.id) >= rings
+    else:
+        is_due = bool(connection.rows(_select_note, {"id": row.id, "name": timer.awaits}))
+    values = (row.id, digest(row.scope.agent), 0 if is_due else timer.due, timer.awaits)
     connection.insert_all(_insert_timer, [values])
 
 

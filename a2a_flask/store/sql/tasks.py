@@ -33,6 +33,7 @@ from .slots import any_of, columns_of, in_values, slot
 _ROW_COLUMNS: Final = (
     *("id", "agent", "tenant", "caller", "context_id"),
     *("state", "phase", "updated", "seq", "fence", "owner", "turn", "attempt", "due"),
+    "parent",
 )
 STATES: Final = tuple(TaskState)
 _SHARDS: Final = 64

@@ -190,6 +190,8 @@ class Unclaimed:
         #: Whether a call has waited in vain for a better owner of a record.
         self.is_impatient = False
         self.records: OrderedDict[int, Record] = OrderedDict()
+        #: How many of them a run must come to.
+        self.required = 0
         self._by_input: defaultdict[tuple[str, str], OrderedDict[int, None]] = defaultdict(
             OrderedDict
         )
@@ -211,6 +213,7 @@ class Unclaimed:
             return
         self.records[slot] = record
         self._total += 1
+        self.required += not record.may_be_outdated
         self._by_input["", record.branch][slot] = None
         for name, digest in (record.inputs or {}).items():
             self._by_input[name, digest][slot] = None
@@ -220,6 +223,7 @@ class Unclaimed:
 
     def take(self, slot: int) -> Record:
         record = self.records.pop(slot)
+        self.required -= not record.may_be_outdated
         for each in [("", record.branch), *(record.inputs or {}).items()]:
             del self._by_input[each][slot]
         return record

@@ -9,7 +9,10 @@ import sys
 import time
 import traceback
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import TracebackType
 from typing import Final, NoReturn
@@ -17,7 +20,7 @@ from typing import Final, NoReturn
 from msgspec.structs import replace
 
 from ...hosting.branches import Branch, current_branch
-from ...hosting.calls import Lock, Pausing
+from ...hosting.calls import Lock, Pausing, see_through
 from ...log import lifecycle, notes
 from ...log.claim import Claim
 from ...log.notes import Record, Workflow
@@ -45,6 +48,11 @@ class Wait:
     message: Message | None
     until: int = NEVER
     takes_reply: bool = False
+    #: If no note ends it: after how many rings of the task's bell it is worth a look.
+    rings: int = 0
+    #: The record of its question, and by name the numbers of the wakes that it waits for.
+    question: str = ""
+    events: Mapping[str, int] = field(default_factory=dict)
 
 
 #: Any process goes on with the task at once.
@@ -64,8 +72,15 @@ class Journal:
         self.is_open = bool(loaded.workflow.began)
         if not self.is_open:
             self.workflow = replace(loaded.workflow, began=claim.row.turn, since=loaded.status_time)
-        #: What has ended the run, if the handler's own return has not.
-        self.ending: Wait | MisuseError | None = None
+        #: Whether the task has ended, and the handler is only replayed for its cleanup. That
+        #: stops when it has come to the ``sought`` records.
+        self.is_cleaning = claim.row.state.ended
+        self.sought: set[str] = set()
+        #: The waits that the handler's branches have come to.
+        self.waits: list[Wait] = []
+        #: What has ended the run, if the handler's own return has not: those waits, or a mistake.
+        self.is_parked = False
+        self.fault: MisuseError | None = None
         #: The names of the records that this run's calls have taken.
         self.claimed: set[str] = set()
         #: How many steps this run has done, and how many setbacks it has handed back.
@@ -117,8 +132,9 @@ class Journal:
         ledger = self.ledger(frame)
         among = ledger.unclaimed(kind, name, older)
         while True:
+            only_replays = self.is_cleaning and frame is self.top
             try:
-                slot = yield from ledger.find(among, inputs, path, acts)
+                slot = yield from ledger.find(among, inputs, path, acts and not only_replays)
             except MisuseError as error:
                 self.fail(error)
             with ledger.lock:
@@ -128,6 +144,8 @@ class Journal:
                 call = ledger.claim(frame, branch, among, slot)
                 self.claimed.add(call.key)
                 record = call.record
+                if only_replays and not record.ended:
+                    break
                 if not record.ended:
                     record.within, record.branch, record.began = ledger.within, path, now()
                     record.lag = round(lag, 3) if lag > _NOTABLE_LAG else 0
@@ -139,6 +157,9 @@ class Journal:
                     self._keys_within[ledger.within][call.key] = None
                     self.defer(call)
                 return call
+        yield from self._await_sought()
+        self.end_run()
+        raise RunEnded
 
     def end(self, call: Call) -> None:
         """Give a call's record its number. It is written with the next ``save``."""
@@ -204,18 +225,48 @@ class Journal:
         if frame.is_stopped or (self._is_closed if frame is self.top else frame.is_left):
             raise RunEnded
 
-    def end_run(self, wait: Wait) -> bool:
-        """Have the task parked. False if something else has ended the run already."""
+    def park(self, call: Call, wait: Wait) -> Pausing[None]:
+        """End the run at a wait. A branch first lets the others come to waits of their own."""
+        self.waits.append(wait)
+        try:
+            if call.record.branch:
+                yield from self._ledgers[call.frame].await_calm(
+                    lambda: self.waits[0] is wait, self._ended
+                )
+        except GeneratorExit:
+            if not self.is_parked:  # it was canceled, as the loser of a race is
+                self.waits[:] = [each for each in self.waits if each is not wait]
+            raise
+        self.end_run()
+
+    @property
+    def has_changed_question(self) -> bool:
+        """Whether this run has not come to the question that was last shown."""
+        return bool(self.workflow.question) and self.workflow.question not in self.claimed
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether a branch has a question to show or a deadline behind it, while others work on."""
+        return any(each.state.paused or each.until <= now() for each in list(self.waits))
+
+    def end_run(self) -> None:
+        """Have the task parked, unless the handler has returned already."""
         with self.ledger(self.top).lock:
-            is_first = self.ending is None and not self._is_closed
-            if is_first:
-                self.ending, self.top.is_stopped = wait, True
-        return is_first
+            if not (self.is_parked or self._is_closed):
+                self.is_parked = self.top.is_stopped = True
+                self._ended.set_result(None)
+
+    def owe(self) -> None:
+        """Note, with whatever is saved next, that the task may need a cleanup when it ends."""
+        self._claim.owes = True
+        if not self.workflow.owes:
+            self.workflow.owes = True
+            self.defer_note(notes.WORKFLOW, notes.write(self.workflow))
 
     def fail(self, error: MisuseError) -> NoReturn:
         """End the run, and fail the task."""
-        if not isinstance(self.ending, MisuseError):
-            self.ending = error.with_traceback(_traceback_of_caller())
+        if self.fault is None:
+            self.fault = error.with_traceback(_traceback_of_caller())
         for frame in self.frame.lineage:
             frame.is_stopped = True
         raise RunEnded
@@ -228,9 +279,20 @@ class Journal:
 
     def close(self) -> None:
         """Return once every step that has begun is saved. The handler may begin no other."""
+        if self.is_cleaning and not self.top.is_stopped:
+            with suppress(RunEnded):
+                see_through(self._await_sought())
         self._is_closed = True
         while any(map(_is_busy, list(self._ledgers.values()))):
             self._claim.sleep(0.005)
+
+    @cached_property
+    def _ended(self) -> "Future[None]":
+        return Future()
+
+    def _await_sought(self) -> Pausing[None]:
+        lag = max((self.records[key].lag for key in self.sought & self.records.keys()), default=0)
+        yield from self.ledger(self.top).patience.until(lambda: self.sought <= self.claimed, lag)
 
     def _check_all(self, frame: Frame) -> None:
         self._claim.check()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Final, NamedTuple
@@ -20,6 +21,8 @@ Older = Callable[[int], Record | None]
 
 #: Threads that end together need this much between them to keep their order.
 _SHORTEST_GAP: Final = 0.005
+_TICK_SECONDS: Final = 0.01
+_CALM_TICKS: Final = 3
 
 
 @dataclass(eq=False)
@@ -59,16 +62,16 @@ class Ledger:
         self.running: set[Call] = set()
         self.lock = brief_lock()
         self._records = records
-        self._patience = Patience(check)
-        self.order = Order(self._patience)
+        self.patience = Patience(check)
+        self.order = Order(self.patience)
         self._namesakes: dict[tuple[str, str], Unclaimed] = {}
         #: The setbacks that were handed back, and that no later call has followed from yet.
         self._setbacks: list[_Setback] = []
         own = {key: records[key] for key in keys}
         #: The unclaimed records of steps that were run while an exception was being handled.
-        self._reactions = {k: r for k, r in own.items() if r.in_except and r.ended and not r.void}
+        self._reactions = {k: r for k, r in own.items() if r.in_except and r.ended and _counts(r)}
         numbered = sorted((n, key) for key, r in own.items() for n in (r.reached, r.number) if n)
-        self._places = {n: self.order.add(own[key]) for n, key in numbered if not own[key].void}
+        self._places = {n: self.order.add(own[key]) for n, key in numbered if _counts(own[key])}
         self._last_number = numbered[-1][0] if numbered else 0
         self._last_ended = 0.0
 
@@ -98,7 +101,7 @@ class Ledger:
                     break
             # It may be another branch's, which has yet to come for it.
             is_taken = partial(among.has_given, fits[0].slot)
-            if among.is_impatient or not (yield from self._patience.until(is_taken, record.lag)):
+            if among.is_impatient or not (yield from self.patience.until(is_taken, record.lag)):
                 among.is_impatient = True
                 if fits[1:] and fits[0][:-1] == fits[1][:-1] and fits[0].differing_hints:
                     raise _changed(among, inputs)
@@ -112,7 +115,7 @@ class Ledger:
         record = among.take(slot) if slot else Record(among.name)
         slot = slot or among.new_slot()
         key = self._key(among, slot)
-        self._patience.activity += 1
+        self.patience.activity += 1
         self._reactions.pop(key, None)
         parking, place = (self._places.pop(n, None) for n in (record.reached, record.number))
         for each in filter(None, (parking, place)):
@@ -140,12 +143,23 @@ class Ledger:
     def leave(self, call: Call) -> None:
         """Note that the handler has the outcome of a call, or has gone on without it."""
         call.branch.idle_since = now = time.monotonic()
-        self._patience.activity += 1
+        self.patience.activity += 1
         if call.record.setback:
             with self.lock:
                 self._setbacks.append(_Setback(call.key, call.record.branch, now))
         if call.place:
             call.place.leave()
+
+    def await_calm(self, is_judge: Callable[[], bool], ended: "Future[None]") -> Pausing[None]:
+        """Return once no step runs and no call has come for a moment, or the run has ``ended``."""
+        calm = 0
+        while calm < _CALM_TICKS and not ended.done():
+            seen, judges = self.patience.activity, is_judge()
+            if (yield _TICK_SECONDS if judges else 10 * _TICK_SECONDS, ended):
+                return  # the other branches are on the loop that this holds up
+            if not ended.done():
+                self.patience.check()
+            calm = calm + 1 if judges and seen == self.patience.activity and not self.running else 0
 
     def _key(self, among: Unclaimed, slot: int) -> str:
         return notes.record(among.kind, self.within, among.name, slot)
@@ -163,7 +177,7 @@ class Ledger:
         """Raise if this run leaves out a call that an earlier one made in this call's place."""
 
         def is_caught_up() -> bool:
-            return not (self._reactions or (is_new and among.records))
+            return not (self._reactions or (is_new and among.required))
 
         if is_caught_up():
             return
@@ -172,9 +186,9 @@ class Ledger:
         if path or any(each.branch for each in left_out):
             lag = max((each.lag for each in left_out), default=0)
             # The branch that is to come may be queued behind a running step.
-            yield from self._patience.until(is_caught_up, lag, busy=self.running)
+            yield from self.patience.until(is_caught_up, lag, busy=self.running)
         with self.lock:
-            if is_new and among.records:
+            if is_new and among.required:
                 raise _changed(among, inputs)
             for reaction in self._reactions.values():
                 raise MisuseError(
@@ -182,6 +196,11 @@ class Ledger:
                     f"run would go on to {among.name!r} as if that had not happened. Put whatever "
                     "may raise in a step, so that every run meets the same exception."
                 )
+
+
+def _counts(record: Record) -> bool:
+    """Whether every run must come to it."""
+    return not (record.void or record.may_be_outdated)
 
 
 def _changed(among: Unclaimed, inputs: Inputs) -> MisuseError:

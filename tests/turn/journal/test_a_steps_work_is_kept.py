@@ -100,6 +100,7 @@ def test_a_step_beside_a_wait_finishes_and_is_saved(rig, style):
 
     async def handler(turn):
         async def approval():
+            charge.sibling_done = True
             return turn.wait_for("go")
 
         return await charge.beside(turn, approval)

@@ -1,0 +1,93 @@
+"""What children and delegation share: steps that send to a task, and looks at a remote one."""
+
+import logging
+from typing import Any, Final
+
+from .. import tracing
+from ..client.client import Client
+from ..hosting.calls import blocking
+from ..protocol import errors
+from ..protocol import operations as op
+from ..protocol.content import as_parts
+from ..protocol.errors import A2AError, TaskNotFoundError
+from ..protocol.messages import Message, Task, TaskStatus
+from ..protocol.requests import GetTaskRequest
+from ..protocol.states import TaskState
+from .attempt import Attempt, identity
+from .journal.identity import Inputs
+from .steps import Step, StepFailed, is_public
+
+logger = logging.getLogger("a2a_flask")
+
+#: How many tasks a chain of children and delegations may have below its first, on any servers.
+MAX_DEPTH: Final = 16
+
+
+class TaskStep(Step):
+    """A step of our own that sends a message. It raises the protocol's errors as they are."""
+
+    def __init__(self, attempt: Attempt, name: str) -> None:
+        super().__init__(attempt, name, self._work)
+
+    def result(self) -> Any:
+        try:
+            return self.run()
+        except StepFailed as failed:
+            error = failed.__cause__ or _rebuilt(failed)
+            raise error from error.__cause__
+
+    def _work(self) -> object:
+        raise NotImplementedError
+
+    def _inputs(self) -> Inputs:
+        return {}
+
+    def _lasting(self, inputs: Inputs) -> Inputs:
+        return inputs
+
+    def _key(self) -> str:
+        """Return the message's idempotency key. From here on, the task may owe a cancel."""
+        self._journal.owe()
+        self._journal.defer(self.call)
+        return self._attempt.step_key(self.call)
+
+    def _headers(self) -> dict[str, str]:
+        """Return the headers for a new task's message, or refuse to go deeper."""
+        envelope = self._attempt.envelope
+        if envelope.depth >= MAX_DEPTH:
+            raise A2AError(f"A chain of children and delegations may be at most {MAX_DEPTH} deep.")
+        return {**tracing.trace_headers(envelope.trace), op.DEPTH_HEADER: str(envelope.depth + 1)}
+
+    def _note_open(self, client: Client, task_id: str) -> None:
+        """Have a task on another server canceled, should ours end before it does."""
+        self.call.record.detail["open"] = [identity(client), task_id]
+        self._journal.defer(self.call)
+
+
+def look_at(attempt: Attempt, client: Client, task_id: str) -> Task | None:
+    """Return a task of another server, or None if that cannot be asked just now."""
+    request = GetTaskRequest(id=task_id)
+    try:
+        task: Task = blocking(lambda: client._connection.call_once(op.GET_TASK, request, {}))
+    except TaskNotFoundError:
+        lost = Message(parts=as_parts("The agent that had the work has lost it."))
+        return Task(id=task_id, status=TaskStatus(state=TaskState.FAILED, message=lost))
+    except A2AError as error:
+        own_id, kind = attempt.task.id, type(error).__name__
+        logger.warning(
+            "Task %s: %s gave %s, and is asked again later",
+            *(own_id, client.url, kind),
+            extra={"task_id": own_id},
+        )
+        return None
+    return task
+
+
+def _rebuilt(failed: StepFailed) -> Exception:
+    """Return the error that an earlier run met, so that the same ``except`` takes it."""
+    kind = vars(errors).get(failed.error_type)
+    if not (isinstance(kind, type) and issubclass(kind, A2AError)):
+        return failed
+    error = kind(failed.message)
+    error.public = is_public(failed)
+    return error
