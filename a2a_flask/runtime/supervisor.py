@@ -24,6 +24,8 @@ from ..store.base import StoreError
 from ..store.records import CLAIMED_PHASES, Change, Phase
 from ..turn.attempt import Attempt, Past, Surroundings
 from ..turn.calling import cause_of, failure, log_error, run_cleanup, run_handler
+from ..turn.cleanup import cancel_from_within_steps
+from ..turn.outcomes import Outcome
 from .jobs import Job
 from .lease import Lease
 
@@ -120,12 +122,15 @@ class Supervisor:
                     claim.begin()
                     with attempt.app.app_context():
                         outcome = run_handler(attempt)
+                    if isinstance(outcome, Outcome) and outcome.state.ended:
+                        cancel_from_within_steps(attempt)
                     write = attempt.finish(outcome)
                 except BaseException as error:
                     if isinstance(error, TurnCanceled) and claim.stopped.is_set():
                         return None
                     tracing.mark_failed(error)
                     failed = failure(error, row.id, attempt.envelope.secrets)
+                    cancel_from_within_steps(attempt)
                     write = attempt.finish(failed, cause_of(error))
                 tracing.annotate({"a2a.task.state": claim.row.state.name})
                 self._see_through(claim, write)
@@ -152,16 +157,10 @@ class Supervisor:
                 report = {}
             except BaseException as error:
                 claim.check()
-                log_error(
-                    error,
-                    f"Task {task_id}: its cleanup raised, and is tried again",
-                    task_id,
-                    attempt.envelope.secrets,
-                )
-                failures = (
-                    json.loads(attempt.journal.notes.get(notes.CLEANUP, b"{}")).get("failures", 0)
-                    + 1
-                )
+                what = f"Task {task_id}: its cleanup raised, and is tried again"
+                log_error(error, what, task_id, attempt.envelope.secrets)
+                earlier = json.loads(attempt.journal.notes.get(notes.CLEANUP, b"{}"))
+                failures = earlier.get("failures", 0) + 1
                 report = {"failures": failures, **cause_of(error)}
                 pause = min(_FIRST_PAUSE * 2 ** min(failures - 1, 20), _LONGEST_PAUSE)
                 again_at = claim.patiently(self._log.clock.now) + pause
@@ -181,13 +180,8 @@ class Supervisor:
             and row.state.ended
             and row.phase is not Phase.COMPACTED
         ):
-            stored = notes.records(self._store.notes(task_id, bulky=False))
-            late = {
-                key: notes.write(record)
-                for key, record in list(attempt.journal.records.items())
-                if (record.undo or "open" in record.detail)
-                and not (key in stored and stored[key].ended)
-            }
+            cancel_from_within_steps(attempt)
+            late = attempt.journal.missing_from(self._store.notes(task_id, bulky=False))
             if row.phase is Phase.CLEANING and not late:
                 return
             move = lifecycle.OWE if row.phase is Phase.ENDED else lifecycle.DEFER

@@ -7,6 +7,8 @@ is looked at again on a timer.
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 from ..client.client import Client
@@ -21,6 +23,7 @@ from ..protocol.forms import ANSWERS, SKILL_ID, question_id, relayed_answer, rel
 from ..protocol.messages import WAITING, Artifact, Message, Part, Task, TaskStatus
 from ..protocol.states import TaskState
 from .attempt import Attempt, identity
+from .journal.frames import MisuseError
 from .journal.identity import HINT, Inputs, digest_of
 from .journal.ledger import Call
 from .outcomes import AuthRequired
@@ -94,6 +97,9 @@ class _Answer(TaskStep):
 def spawn(attempt: Attempt, content: Content, skill: str | None, to: object) -> Child:
     if not (to is None or isinstance(to, Client) or hasattr(to, "_definition")):
         raise TypeError(f"to must be an Agent of this app or a Client, not {type(to).__name__}.")
+    if isinstance(to, Client) and (step_name := attempt.journal.frame.name):
+        why = f"A child on another server cannot be started inside a step, such as {step_name!r}"
+        attempt.journal.fail(MisuseError(f"{why}: it could not be canceled. spawn needs no step."))
     message = Message(parts=as_parts(content), metadata={SKILL_ID: skill} if skill else None)
     step = _Spawn(attempt, message, to)
     return Child(step.result(), step._client)
@@ -140,10 +146,34 @@ class Gathering:
                 return found
             child, said = self._children[found["asks"]], [load(Part, p) for p in found["said"]]
             question = said or "A task that was started for this one waits for a reply."
-            reply = waits.ask(
-                question, asker=child.id, state=TaskState[found["state"]], until=until
-            )
-            _Answer(attempt, child, found["question"], reply.parts).result()
+            watch, state = partial(self._watch, child, found["question"]), TaskState[found["state"]]
+            if reply := waits.ask_for_child(question, child.id, state, until, watch):
+                _Answer(attempt, child, found["question"], reply.parts).result()
+
+    def _watch(self, child: Child, question: str) -> News | None:
+        """Return what to wait for beside a child's question, or None if that needs no answer now.
+
+        Each look takes the question from the caller for a moment, so a ``join`` heeds no sibling.
+        """
+        attempt, news = self._attempt, News(rings=0 if self._for_all else 1)
+        if not self._for_all and (
+            any(self._status_of(each)[0].ended for each in self._children)
+            or any(attempt.waits.peek(name, news) is not None for name in self._names)
+        ):
+            return None
+        if task := self._latest(child):
+            if not task.state.paused or question_id(task.status) != question:
+                return None
+            shown = task.status.message
+            with suppress(KeyError, TypeError, ValueError):  # it has no deadline
+                until = ((shown and shown.metadata) or {})[WAITING]["until"]
+                deadline = round(datetime.fromisoformat(until).timestamp() * 1000)
+                news.due = max(deadline, attempt.claim.patiently(attempt.log.clock.now)) + 1000
+        return news
+
+    def _latest(self, child: Child) -> Task | None:
+        client = child._client
+        return look_at(self._attempt, client, child.id) if client else self._task_of(child)
 
     def _look(self, call: Call) -> dict[str, Any] | News:
         """Return what has happened that ends the wait, or else what to wait for."""
@@ -190,7 +220,7 @@ class Gathering:
 
     def _question_of(self, child: Child) -> dict[str, Any] | None:
         attempt, client = self._attempt, child._client
-        task = look_at(attempt, client, child.id) if client else self._task_of(child)
+        task = self._latest(child)
         shown = task.status.message if task else None
         awaits_a_wake = shown and "name" in (shown.metadata or {}).get(WAITING, ())
         if not (task and task.state.paused) or awaits_a_wake:

@@ -66,6 +66,16 @@ def clean_up(attempt: Attempt, replay: Callable[[], object]) -> None:
         raise undelivered
 
 
+def cancel_from_within_steps(attempt: Attempt) -> None:
+    """Cancel now what was delegated inside a step: a replay would not come to its client."""
+    journal = attempt.journal
+    for key, (agent, task_id) in attempt.debts().remote_tasks.items() if attempt.clients else ():
+        if key in journal.records and journal.records[key].within and agent in attempt.clients:
+            with suppress(A2AError):  # the cleanup tries again
+                _cancel(attempt.clients[agent], agent, task_id)
+                journal.defer_note(notes.remote_end(task_id), notes.CANCELED_BY_US)
+
+
 def _cancel(client: Client | None, agent: str, task_id: str) -> None:
     """With no client from the handler, as after a deploy, try with no credential."""
     if client is None:

@@ -209,6 +209,8 @@ class _Exchange(TaskStep):
         """:param relayed: The ids of the artifacts of ``before`` that our caller has had."""
         attempt, heard = self._attempt, threading.Event()
         relay = Relay(attempt, f"delegated-{self._first.call.key[-12:]}")
+        if stream.task:
+            self._note_open(client, stream.task.id)
         if before:
             row = attempt.claim.flush()
             ours = attempt.claim.patiently(lambda: read_task(attempt.log.store, row, history=0))

@@ -54,6 +54,8 @@ class News:
     rings: int = 0
     #: Whether it must also look again on a timer, as at a task on another server.
     polls: bool = False
+    #: When to look again in any case.
+    due: int = NEVER
     #: By name, the numbers of the wakes among those rings.
     events: dict[str, int] = field(default_factory=dict)
 
@@ -98,19 +100,38 @@ class Waits:
         *,
         asker: str = "",
         state: TaskState = TaskState.INPUT_REQUIRED,
-        until: int | None = None,
     ) -> Message:
         """Return the caller's reply.
 
         :param asker: The id of another task, if the question is that one's.
-        :param until: A deadline, in place of a ``timeout``.
         """
         limit, message = _limit(timeout), self._say(question)
         call, key = self._begin_question(message, name, asker)
-        if ending := self._ending(call, key, lambda: until or self._after(limit)):
+        if ending := self._ending(call, key, partial(self._after, limit)):
             turn = self._hand_back(call, key, ending, _UNANSWERED)["turn"]
             return self._exchange(turn, Role.USER)
         raise self._park_on_question(call, key, state, message)
+
+    def ask_for_child(
+        self,
+        question: Content,
+        child: str,
+        state: TaskState,
+        until: int,
+        watch: Callable[[], News | None],
+    ) -> Message | None:
+        """Return the caller's reply, or None once ``watch`` finds that none is needed."""
+        message = self._say(question)
+        call, key = self._begin_question(message, None, child)
+        if not call.record.detail.get("withdrawn"):
+            if ending := self._ending(call, key, lambda: until):
+                turn = self._hand_back(call, key, ending, _UNANSWERED)["turn"]
+                return self._exchange(turn, Role.USER)
+            if news := watch():
+                raise self._park_on_question(call, key, state, message, news)
+            call.record.detail["withdrawn"] = True
+        self._hand_back(call, key, {}, "")
+        return None
 
     def ask_form(
         self,
@@ -230,8 +251,9 @@ class Waits:
     def peek(self, name: str, news: News) -> int | None:
         """Return when the next wake of a name came, or else add it to what is waited for."""
         journal = self._journal
-        slots = journal.ledger(journal.top).unclaimed(notes.WAIT, f"{notes.EVENT} {name}").slots
-        number = news.events[name] = journal.workflow.events_before.get(name, 0) + slots + 1
+        among = journal.ledger(journal.top).unclaimed(notes.WAIT, f"{notes.EVENT} {name}")
+        slot = min(among.records, default=among.slots + 1)  # a retry has the wakes that were taken
+        number = news.events[name] = journal.workflow.events_before.get(name, 0) + slot
         self._refuse_if_spent(name, number - 1)
         key = notes.event(name, number)
         wake = self._read(key) or self._late_wake(key)
@@ -338,13 +360,14 @@ class Waits:
         return ending
 
     def _park_on_question(
-        self, call: Call, key: str, state: TaskState, message: Message
+        self, call: Call, key: str, state: TaskState, message: Message, news: News | None = None
     ) -> RunEnded:
-        journal, detail = self._journal, call.record.detail
+        journal, detail, news = self._journal, call.record.detail, news or News()
         # Shown again after another branch's wait, it is the same question to the caller.
         message.message_id = detail.setdefault("message", message.message_id)
         message = _labelled(message, detail["until"])
-        wait = Wait(key, state, message, detail["until"], takes_reply=True, question=call.key)
+        due = min(detail["until"], news.due)
+        wait = Wait(key, state, message, due, True, news.rings, call.key, news.events)
         ended, before = self._park(call, wait), journal.workflow
         if journal.has_changed_question and before.changed_questions + 1 >= _MOST_CHANGES:
             self._fail(

@@ -28,7 +28,7 @@ from tests.support.own_servers import redis_server
 
 MIB = 1024 * 1024
 STRANGER = Scope("another app's \N{ROBOT FACE}\0", "tenant ", "\ud800")
-SUMMARY = "13 tasks, 414 events, 3 notes, 3 timers, 13 webhooks, 3 idempotency keys"
+SUMMARY = "13 tasks, 414 events, 4 notes, 3 timers, 13 webhooks, 3 idempotency keys"
 
 
 def fill(store):
@@ -213,7 +213,7 @@ def test_it_refuses_while_a_worker_is_alive(copy, open_at, urls, side):
         ),
         (lambda source, _, row: create(source, updated=1), "tasks: 2 in the source and 1 in"),
         (lambda source, _, row: create(source, scope=STRANGER), "tasks: 2 in the source and 1 in"),
-        (lambda source, _, row: source.settle(row, "wake", b""), "notes: 2 in the source and 1 in"),
+        (lambda source, _, row: source.settle(row, "wake", b""), "notes: 3 in the source and 1 in"),
         (lambda _, target, row: target.delete([row.id]), "events: 1 in the source and 0 in"),
         (lambda _, target, row: append(target, row, notes={"n": b"b"}), "differ .in content"),
     ],

@@ -1,6 +1,7 @@
 """An agent that does what its message says, for tests in this process and in others."""
 
 import os
+from pathlib import Path
 
 from flask import Flask
 
@@ -31,6 +32,11 @@ def act(turn):
             turn.progress(str(os.getpid()))
             turn.sleep(float(arguments[0]))
             return f"slept, attempt {turn.attempt}"
+        case "spawn":  # spawn CHILDREN FILE; it then waits, and its undo writes the file
+            children = [turn.spawn(f"child {n}") for n in range(int(arguments[0]))]
+            said = ", ".join(task.text for task in turn.join(children))
+            turn.step("keep", lambda: said, undo=Path(arguments[1]).write_text)
+            return turn.ask(said).text
     return turn.message.parts
 
 

@@ -12,6 +12,7 @@ from a2a_flask.runtime import housekeeping
 from a2a_flask.store.records import NEVER, Phase
 from a2a_flask.testing import connect, crash_after_each_step, pass_time
 from tests.support.handlers import Rig
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -134,6 +135,45 @@ def test_childrens_questions_come_one_at_a_time_and_each_gets_its_answer(family,
     assert task.text == "day=Friday town=Oslo"
 
 
+def test_a_childs_question_is_withdrawn_when_its_time_is_up(family):
+    def child(turn):
+        try:
+            return turn.ask("Which day?", timeout=60).text
+        except TimeoutError:
+            return "any day"
+
+    rig = family(fan_out, child)
+    task = rig.start("a")
+    assert task.state is TaskState.INPUT_REQUIRED
+    rig.pass_time(65)
+    assert rig.client.get_task(task).text == "any day"
+
+
+def test_wait_any_hears_a_wake_while_a_child_asks(family):
+    def parent(turn):
+        return turn.wait_any([turn.spawn("a", skill="work"), "stop"])[1]
+
+    rig = family(parent, lambda turn: turn.ask("Which day?").text)
+    task = rig.start()
+    assert task.state is TaskState.INPUT_REQUIRED
+    assert rig.wake(task, "stop", "stopped").text == "stopped"
+
+
+def test_a_retry_has_the_wake_that_wait_any_took(family):
+    divisors = [0, 1]
+
+    def parent(turn):
+        _, value = turn.wait_any([turn.spawn("a", skill="work"), "approve"])
+        turn.step("divide", lambda: 1 / divisors.pop(0))
+        return value
+
+    rig = family(parent, await_wake)
+    failed = rig.wake(rig.start(), "approve", "yes")
+    again = rig.runtime.intake.retry(rig.runtime.store.task(failed.id))
+    rig.pass_time(0)
+    assert rig.tasks.get(again.id).text == "yes"
+
+
 @pytest.mark.parametrize("first", ["child", "wake", "timeout"])
 def test_wait_any_gives_the_first_in_every_run(family, first):
     seen = []
@@ -248,6 +288,15 @@ def test_a_delegations_cancel_outlasts_an_outage(rig, remote):
     remote.app.wsgi_app = serve
     parent.pass_time(60)
     assert remote.client.get_task(remote.started[0]).state is TaskState.CANCELED
+
+
+def test_a_delegation_inside_a_step_is_canceled_by_its_own_client(rig, remote):
+    parent = rig(lambda turn: turn.step("hand over", lambda: bool(delegate(turn, remote.client))))
+    task = parent.client.send("go", wait=False)
+    eventually(lambda: remote.started)
+    parent.client.cancel(task)
+    eventually(lambda: remote.client.get_task(remote.started[0]).state is TaskState.CANCELED)
+    eventually(lambda: parent.runtime.store.task(task.id).phase is Phase.ENDED)
 
 
 def test_a_circle_of_delegations_has_an_end(rig):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from datetime import timedelta
 
 import pytest
 
@@ -75,7 +76,8 @@ def test_an_undo_that_fails_is_shown_and_tried_again(rig, trip):
     assert trip.done == UNDONE
 
 
-def test_a_step_that_finishes_after_the_cancel_is_undone(rig):
+@pytest.mark.parametrize("waits", [False, True], ids=["first", "after a wait"])
+def test_a_step_that_finishes_after_the_cancel_is_undone(rig, waits):
     began, release, undone = threading.Event(), threading.Event(), []
 
     def book():
@@ -83,7 +85,12 @@ def test_a_step_that_finishes_after_the_cancel_is_undone(rig):
         release.wait(30)
         return "seat"
 
-    agent = rig(lambda turn: turn.step("book", book, undo=undone.append))
+    def handler(turn):
+        if waits:
+            turn.wait_until(timedelta(milliseconds=50))
+        turn.step("book", book, undo=undone.append)
+
+    agent = rig(handler)
     task = agent.client.send("go", wait=False)
     assert began.wait(30)
     agent.client.cancel(task)

@@ -220,6 +220,16 @@ class Journal:
     def take_unsaved(self) -> dict[str, bytes]:
         return {name: self._unsaved.pop(name) for name in list(self._unsaved)}
 
+    def missing_from(self, stored: dict[str, bytes]) -> dict[str, bytes]:
+        """Return what a cleanup needs of this run, and a task's stored notes lack."""
+        ended = {key for key, record in notes.records(stored).items() if record.ended}
+        late = {key: record for key, record in list(self.records.items()) if key not in ended}
+        if not any(record.undo or "open" in record.detail for record in late.values()):
+            return {}
+        # All of them, since a replay comes to a step only past the calls before it.
+        found = dict(notes.of_kind(dict(self.notes), notes.FORM, notes.REMOTE_END))
+        return found | {key: notes.write(record) for key, record in late.items()}
+
     def check(self, frame: Frame) -> None:
         """Let the handler begin nothing once its run is over. Running steps go on."""
         if frame.is_stopped or (self._is_closed if frame is self.top else frame.is_left):

@@ -102,6 +102,16 @@ def test_a_wake_up_that_comes_many_times_runs_its_turn_once(local_app, worker, s
     assert stage.attempts(task) == [1]
 
 
+def test_children_and_cleanups_run_on_the_workers(web, worker, tmp_path):
+    config, undone = {"FACTORY": "tests.support.scripted:create_app"}, tmp_path / "undone"
+    worker(**config)
+    client = web(**config)
+    task = client.send(f"spawn 2 {undone}")
+    assert (task.status.message.text, undone.exists()) == ("child 0, child 1", False)
+    client.cancel(task)
+    eventually(lambda: undone.exists() and undone.read_text() == "child 0, child 1")
+
+
 def test_a_lost_wake_up_is_sent_again(web, worker, queue):
     client = web(A2A_LEASE_SECONDS=2)
     task = client.send("hello", wait=False)

@@ -1,0 +1,1 @@
+ALTER TABLE a2a_tasks ADD parent VARCHAR(40) CHARACTER SET ascii COLLATE ascii_bin NOT NULL DEFAULT '';
