@@ -284,10 +284,10 @@ class Attempt:
         journal, before = self.journal, self.journal.workflow
         real = [each for each in waits if each is not HANDOVER]
         shown = max(real or [HANDOVER], key=lambda each: (each.takes_reply, each.state.paused))
-        until, bell = (
-            min(each.until for each in (real if shown.state.paused else waits or [shown])),
-            0,
-        )
+        times = [each.until for each in (real if shown.state.paused else waits or [shown])]
+        if not shown.takes_reply:  # each look would take the question from the caller for a moment
+            times += [each.poll for each in real]
+        until, bell = min(times), 0
         if len(real) > 1 or shown.rings:
             rung = int(journal.notes.get(BELL, 0)) + self.waits.own_rings
             bell = rung + min(each.rings or 1 for each in real)

@@ -233,20 +233,23 @@ class Waits:
                     poll = time + min(max(pause, _SOONEST_POLL), _LATEST_POLL)
                     if found.events and said is not None:
                         detail["status"] = wording.summary(message)
-                    due, shown = (
-                        min(deadline, poll) if found.polls else deadline,
-                        _labelled(message, deadline, next(iter(found.events), "")),
+                    shown = _labelled(message, deadline, next(iter(found.events), ""))
+                    wait = Wait(
+                        key,
+                        state,
+                        shown,
+                        deadline,
+                        rings=found.rings,
+                        events=found.events,
+                        poll=poll if found.polls else NEVER,
                     )
-                    raise self._park(
-                        call, Wait(key, state, shown, due, rings=found.rings, events=found.events)
-                    )
+                    raise self._park(call, wait)
                 found = {notes.TIMED_OUT: time}
             detail["found"] = found
         if notes.TIMED_OUT not in detail["found"] and self._shows_other_values(call, message):
             self._fail(_OTHER_STATUS.format("the first of several"))
-        return self._hand_back(
-            call, key, detail["found"], "Nothing that was waited for came in time."
-        ), deadline
+        complaint = "Nothing that was waited for came in time."
+        return self._hand_back(call, key, detail["found"], complaint), deadline
 
     def peek(self, name: str, news: News) -> int | None:
         """Return when the next wake of a name came, or else add it to what is waited for."""

@@ -53,6 +53,8 @@ class Wait:
     #: The record of its question, and by name the numbers of the wakes that it waits for.
     question: str = ""
     events: Mapping[str, int] = field(default_factory=dict)
+    #: When it next looks at another server.
+    poll: int = NEVER
 
 
 #: Any process goes on with the task at once.

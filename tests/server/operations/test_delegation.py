@@ -6,7 +6,16 @@ import threading
 
 import pytest
 
-from a2a_flask import Agent, AuthRequired, Completed, InputRequired, Rejected, TaskState, delegate
+from a2a_flask import (
+    Agent,
+    AuthRequired,
+    Client,
+    Completed,
+    InputRequired,
+    Rejected,
+    TaskState,
+    delegate,
+)
 from a2a_flask.testing import connect
 from tests.support.office import Count
 from tests.support.waiting import eventually
@@ -66,7 +75,7 @@ def test_a_reply_finds_out_whether_an_authorization_has_come(pair):
     sign_in(back, "shop", "three")
     back.pass_time(0)
     task = front.send("Done", task=task)
-    assert (task.state, texts(task)) == (TaskState.COMPLETED, ["one ", "two ", "three"])
+    assert (task.state, texts(task)) == (TaskState.COMPLETED, ["one two three"])
 
 
 def test_a_late_answer_does_not_go_to_the_next_question(pair):
@@ -112,16 +121,18 @@ def test_a_file_is_passed_on_as_its_link(rig, tmp_path):
     assert back.client.download(artifact.parts[0], tmp_path).read_bytes() == b"figures"
 
 
-def test_a_question_that_can_get_no_answer_any_more_is_canceled(rig):
+def test_a_question_that_can_get_no_answer_any_more_is_canceled(rig, serve, stack):
     back, deployed = rig(lambda turn: InputRequired("Which day?")), threading.Event()
-    front = rig(lambda turn: Rejected() if deployed.is_set() else delegate(turn, back.client))
+    inner = stack.enter_context(Client(serve(back.app)))
+    front = rig(lambda turn: Rejected() if deployed.is_set() else delegate(turn, inner))
     task = front.client.send("book")
     deployed.set()
     assert front.client.send("Friday", task=task).state is TaskState.REJECTED
-    eventually(lambda: next(back.client.list_tasks()).state is TaskState.CANCELED)
+    with back.app.app_context():
+        eventually(lambda: back.tasks.list()[0].state is TaskState.CANCELED)
 
 
-def test_a_wait_lets_the_delegation_beside_it_finish(rig):
+def test_a_question_stays_open_while_the_delegation_beside_it_is_parked(rig):
     delegated = threading.Event()
 
     def work(turn):
@@ -143,7 +154,11 @@ def test_a_wait_lets_the_delegation_beside_it_finish(rig):
     assert asked.wait(30)
     back.wake(back.tasks.list()[0], "go", "figures")
     task = front.client.wait(task)
-    assert (task.state, texts(task)) == (TaskState.INPUT_REQUIRED, ["figures"])
+    events = len(front.events(task))
+    front.pass_time(600)
+    assert (task.state, len(front.events(task))) == (TaskState.INPUT_REQUIRED, events)
+    task = front.client.send("Yes", task=task)
+    assert (task.state, texts(task)) == (TaskState.COMPLETED, ["figures"])
 
 
 def test_a_later_run_gets_each_agents_own_outcome_in_any_order_and_at_a_new_address(rig, stack):
