@@ -205,8 +205,9 @@ class _WsgiAdapter(requests.adapters.HTTPAdapter):
             headers=urllib3.HTTPHeaderDict(list(headers)),
             status=int(status[:3]),
             preload_content=False,
-            sock_shutdown=lambda how: stream and stream.close(),
         )
+        if stream:  # urllib3's own way to wake a reader needs a connection
+            raw.shutdown = stream.close  # type: ignore[method-assign]
         return self.build_response(request, raw)
 
 

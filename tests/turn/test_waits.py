@@ -82,12 +82,14 @@ def test_a_stream_stays_with_a_parked_task(rig):
 
 
 def test_a_blocking_send_stays_and_a_timer_is_never_early(rig, any_database):
-    times = []
+    times = {}
 
     def handler(turn):
-        times.append(time.time())
+        times.setdefault(0, time.time())
         turn.wait_until(timedelta(seconds=0.15))
+        times.setdefault(1, time.time())
         turn.wait_until(datetime.fromtimestamp(times[0] + 0.3, UTC))
+        times.setdefault(2, time.time())
 
     assert rig(handler, A2A_DATABASE_URL=any_database).client.send("go").state.name == "COMPLETED"
     assert times[1] - times[0] >= 0.15
