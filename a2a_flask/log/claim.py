@@ -103,6 +103,8 @@ class Claim:
         self.begun = False
         #: Whether the task needs a cleanup when it ends.
         self.owes = False
+        #: How many of the turn's branches are blocked until another task moves.
+        self.waits_for_tasks = 0
         self._first_row = row
         #: The replay for a cleanup shows nothing.
         self._is_mute = row.state.ended
@@ -135,6 +137,17 @@ class Claim:
                 return blocking(read)
             except StoreError:
                 self.sleep(0.25)
+
+    @contextmanager
+    def waiting_for_a_task(self) -> Iterator[None]:
+        """Lend out the turn's place, which the task that it waits for may need."""
+        with self._lock:
+            self.waits_for_tasks += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.waits_for_tasks -= 1
 
     def begin(self) -> None:
         """Note that the handler is about to run. Until then, a release uses up no attempt."""

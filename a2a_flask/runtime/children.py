@@ -1,30 +1,32 @@
 """The runtime's side of children: taking in their messages, and canceling them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 
-from ..log.log import Log
 from ..log.notes import Envelope
+from ..log.subscription import Subscription
 from ..protocol.errors import TaskNotCancelableError, TaskNotFoundError, UnavailableError
 from ..protocol.messages import Message
-from ..store.base import PAGE, StoreError
+from ..store.base import PAGE, Store, StoreError
 from ..store.records import OPEN_STATES, Scope, Search, TaskRow
-from .intake import Intake, Submission
+from .intake import Submission
 from .tasks import Tasks
 
 
 class Children:
-    """Turns call this, and it starts turns. So it is made first, and connected last."""
+    """What turns ask of the runtime for their children."""
 
-    _intake: Intake
-    _tasks: Tasks
-
-    def __init__(self, log: Log, prefixes: Mapping[str, str]) -> None:
-        self._store = log.store
+    def __init__(
+        self,
+        store: Store,
+        prefixes: Mapping[str, str],
+        tasks: Tasks,
+        take_in: Callable[[Submission], Subscription],
+    ) -> None:
+        self._store = store
         self._prefixes = prefixes
-
-    def connect(self, intake: Intake, tasks: Tasks) -> None:
-        self._intake, self._tasks = intake, tasks
+        self._tasks = tasks
+        self._take_in = take_in
 
     def submit(
         self, parent: TaskRow, agent: str, message: Message, key: str, envelope: Envelope
@@ -39,7 +41,7 @@ class Children:
         scope = Scope(agent, parent.scope.tenant, parent.scope.caller)
         submission = Submission(scope, message, envelope, key, is_own=True, parent=parent.id)
         try:
-            with closing(self._intake.submit(submission)) as accepted:
+            with closing(self._take_in(submission)) as accepted:
                 return accepted.task_id
         except UnavailableError as error:  # as an outage, which the turn waits out
             raise StoreError(error.message) from error

@@ -14,6 +14,7 @@ from ..hosting.concurrency import Slots
 from ..hosting.sockets import LOOK_SECONDS, Stalls
 from ..log.claim import Claim
 from ..log.log import Events, Log
+from ..log.subscription import Subscription
 from ..protocol.states import AT_REST
 from ..settings import Settings
 from ..skills.routing import Router
@@ -30,7 +31,7 @@ from .budget import Budget
 from .celery_runner import CeleryRunner
 from .children import Children
 from .deployment import DefaultFolder
-from .intake import Intake
+from .intake import Intake, Submission
 from .lease import Lease
 from .metrics import Meter
 from .recovery import recover
@@ -94,9 +95,9 @@ class Runtime:
         self.deliveries = Deliveries(
             store, self.webhook_configs, log.drain, agents, seconds, meter.webhook_failed
         )
-        surroundings = Surroundings(
-            app, log, files, self._public_urls, family := Children(log, agents)
-        )
+        self.tasks = tasks = Tasks(log, seconds)
+        family = Children(store, agents, tasks, self._child_sent)
+        surroundings = Surroundings(app, log, files, self._public_urls, family)
         self.supervisor = supervisor = Supervisor(log, settings, routers, lease, surroundings)
         self.runner: Runner = (
             CeleryRunner(log, settings, supervisor, app.extensions)
@@ -104,10 +105,8 @@ class Runtime:
             else LocalRunner(log, settings, supervisor)
         )
         self.timers = Timers(log, self.runner, routers)
-        self.tasks = tasks = Tasks(log, seconds)
         self._admission = Admission(log, routers, self.runner, tasks, settings.max_open_per_caller)
         self.intake = Intake(log, routers, self._admission, tasks, self.webhook_configs)
-        family.connect(self.intake, tasks)
         self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks).tidy
         rescue = partial(recover, log, lease, supervisor, self.runner)
 
@@ -185,6 +184,9 @@ class Runtime:
                 if loop not in self._started:
                     loop.start()
                     self._started.append(loop)
+
+    def _child_sent(self, submission: Submission) -> Subscription:
+        return self.intake.submit(submission)
 
     def _entries_committed(self, task_id: str, entries: list[Entry]) -> None:
         self.meter.published(task_id, entries)

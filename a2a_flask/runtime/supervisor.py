@@ -24,8 +24,6 @@ from ..store.base import StoreError
 from ..store.records import CLAIMED_PHASES, Change, Phase
 from ..turn.attempt import Attempt, Past, Surroundings
 from ..turn.calling import cause_of, failure, log_error, run_cleanup, run_handler
-from ..turn.cleanup import cancel_from_within_steps
-from ..turn.outcomes import Outcome
 from .jobs import Job
 from .lease import Lease
 
@@ -122,15 +120,12 @@ class Supervisor:
                     claim.begin()
                     with attempt.app.app_context():
                         outcome = run_handler(attempt)
-                    if isinstance(outcome, Outcome) and outcome.state.ended:
-                        cancel_from_within_steps(attempt)
                     write = attempt.finish(outcome)
                 except BaseException as error:
                     if isinstance(error, TurnCanceled) and claim.stopped.is_set():
                         return None
                     tracing.mark_failed(error)
                     failed = failure(error, row.id, attempt.envelope.secrets)
-                    cancel_from_within_steps(attempt)
                     write = attempt.finish(failed, cause_of(error))
                 tracing.annotate({"a2a.task.state": claim.row.state.name})
                 self._see_through(claim, write)
@@ -180,7 +175,6 @@ class Supervisor:
             and row.state.ended
             and row.phase is not Phase.COMPACTED
         ):
-            cancel_from_within_steps(attempt)
             late = attempt.journal.missing_from(self._store.notes(task_id, bulky=False))
             if row.phase is Phase.CLEANING and not late:
                 return

@@ -100,8 +100,8 @@ class Attempt:
         self.app = around.app
         self.log = log
         self.family = around.family
-        #: What a cleanup needs of the handler: its clients, by ``identity``, and by their records
-        #: the calls that undo its steps.
+        #: What a cleanup needs of the handler: its clients, by the records of their calls and by
+        #: ``identity``, and by their records the calls that undo its steps.
         self.clients: dict[str, Client] = {}
         self.undos: dict[str, Callable[[], object]] = {}
         self._ended_children: dict[str, TaskRow] = {}

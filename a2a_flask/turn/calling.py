@@ -21,7 +21,7 @@ from ..skills.skill import Skill
 from .artifacts import ArtifactWriter
 from .attempt import Attempt
 from .awaiting import drain, resolve
-from .cleanup import clean_up
+from .cleanup import cancel_abandoned, clean_up
 from .journal.journal import Wait
 from .outcomes import AuthRequired, Completed, Failed, Outcome
 from .steps import StepFailed, is_public
@@ -35,7 +35,10 @@ _WHOLE: Final = frozenset({str, bytes, dict, list, type(None)})
 def run_handler(attempt: Attempt) -> Outcome | list[Wait]:
     """Write the function's content to the task, and return how the turn ends."""
     with _with_turn(attempt) as turn:
-        return _run(attempt, turn)
+        try:
+            return _run(attempt, turn)
+        finally:
+            cancel_abandoned(attempt)
 
 
 def run_cleanup(attempt: Attempt) -> None:

@@ -57,6 +57,9 @@ class _Spawn(TaskStep):
             return {**content, f"{HINT}agent": digest_of(identity(self._client))}
         return {**content, "agent": digest_of(self._agent)}
 
+    def _client_of(self, agent: str) -> Client | None:
+        return self._client
+
     def _work(self) -> str:
         attempt, client = self._attempt, self._client
         headers, key = self._headers(), self._key()

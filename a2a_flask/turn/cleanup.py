@@ -1,7 +1,8 @@
 """What an ended task owes: canceling its open children and delegations, and undoing its steps.
 
 An undo's function and a remote agent's client exist only in the handler. So that is replayed,
-with no output and no new step, until it has shown them all.
+with no output and no new step, until it has shown them all. It enters a step only for the client of
+a delegation that is still open in it.
 """
 
 from collections.abc import Callable
@@ -10,27 +11,20 @@ from functools import partial
 from urllib.parse import urlencode
 
 from ..client.client import Client
-from ..hosting.calls import blocking
 from ..log import notes
 from ..protocol import operations as op
 from ..protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundError
 from ..protocol.requests import CancelTaskRequest
+from ..store.base import StoreError
 from .attempt import Attempt
 from .journal.frames import Frame
-from .journal.identity import Inputs
-from .steps import Step, StepFailed
+from .steps import OwnStep, StepFailed
 
 
-class _Undo(Step):
+class _Undo(OwnStep):
     """It is named after the record that it undoes. One that raises is left for the next try."""
 
     kind = notes.UNDO
-
-    def _inputs(self) -> Inputs:
-        return {}
-
-    def _lasting(self, inputs: Inputs) -> Inputs:
-        return inputs
 
     def _save(self) -> None:
         if self._error:
@@ -44,16 +38,13 @@ def clean_up(attempt: Attempt, replay: Callable[[], object]) -> None:
     """Do all that the task owes, or raise. What is done stays done."""
     journal, debts = attempt.journal, attempt.debts()
     attempt.claim.patiently(partial(attempt.family.cancel_children, attempt.claim.row))
-    journal.sought = {*debts.undos, *debts.remote_tasks}
+    for key in (*debts.undos, *debts.remote_tasks):
+        journal.seek(key)
     stray = replay() if journal.sought else None
-    undelivered = None
-    for agent, task_id in dict.fromkeys(debts.remote_tasks.values()):
-        try:
-            blocking(partial(_cancel, attempt.clients.get(agent), agent, task_id))
-            journal.defer_note(notes.remote_end(task_id), notes.CANCELED_BY_US)
-        except A2AError as error:
-            undelivered = error
-    with Frame(journal.top, "cleanup", "cleanup").entered():
+    undelivered = _cancel_each(attempt, debts.remote_tasks)
+    frame = Frame(journal.top, "cleanup", "cleanup")
+    frame.only_replays = False
+    with frame.entered():
         for key in debts.undos:
             if key not in attempt.undos:
                 name = journal.records[key].name
@@ -66,22 +57,60 @@ def clean_up(attempt: Attempt, replay: Callable[[], object]) -> None:
         raise undelivered
 
 
-def cancel_from_within_steps(attempt: Attempt) -> None:
-    """Cancel now what was delegated inside a step: a replay would not come to its client."""
-    journal = attempt.journal
-    for key, (agent, task_id) in attempt.debts().remote_tasks.items() if attempt.clients else ():
-        if key in journal.records and journal.records[key].within and agent in attempt.clients:
-            with suppress(A2AError):  # the cleanup tries again
-                _cancel(attempt.clients[agent], agent, task_id)
-                journal.defer_note(notes.remote_end(task_id), notes.CANCELED_BY_US)
+def cancel_abandoned(attempt: Attempt) -> None:
+    """Cancel what a run has delegated inside steps, if no later run will go on with it.
+
+    What this misses is left to the cleanup, which must call the step again to get its client.
+    """
+    if not attempt.clients:
+        return
+    claim, records = attempt.claim, attempt.journal.records
+    steps = {
+        key: step
+        for key in list(attempt.clients)
+        if key in records and (step := records.get(records[key].within))
+    }
+    has_ended = False
+    if steps and claim.stopped.is_set():
+        with suppress(StoreError):
+            row = attempt.log.store.task(claim.row.id)
+            has_ended = row is None or row.state.ended
+    abandoned = {key for key, step in steps.items() if has_ended or step.ended}
+    open_tasks = attempt.debts().remote_tasks
+    _cancel_each(attempt, {key: open_tasks[key] for key in abandoned & open_tasks.keys()})
 
 
-def _cancel(client: Client | None, agent: str, task_id: str) -> None:
-    """With no client from the handler, as after a deploy, try with no credential."""
-    if client is None:
-        url, _, tenant = agent.partition(" ")
+def _cancel_each(attempt: Attempt, tasks: dict[str, tuple[str, str]]) -> A2AError | None:
+    """Cancel tasks on other servers. Return the error of one that is still owed, if any is."""
+    clients, undelivered = attempt.clients, None
+    own_clients = {task_id: clients[key] for key, (_, task_id) in tasks.items() if key in clients}
+    for agent, task_id in dict.fromkeys(tasks.values()):
+        try:
+            if client := own_clients.get(task_id) or clients.get(agent):
+                with suppress(TaskNotFoundError):
+                    _cancel(client, task_id)
+            else:
+                _cancel_as_a_stranger(agent, task_id)
+            attempt.journal.defer_note(notes.remote_end(task_id), notes.CANCELED_BY_US)
+        except A2AError as error:
+            undelivered = error
+    return undelivered
+
+
+def _cancel_as_a_stranger(agent: str, task_id: str) -> None:
+    """An agent hides a task from those without its credential, so "not found" settles nothing."""
+    url, _, tenant = agent.partition(" ")
+    try:
         with Client(f"{url}?{urlencode({'tenant': tenant})}" if tenant else url) as stranger:
-            return _cancel(stranger, agent, task_id)
-    with suppress(TaskNotCancelableError, TaskNotFoundError):
+            _cancel(stranger, task_id)
+    except A2AError as error:
+        error.add_note(
+            f"The handler's replay came to no client of {url}, so the cancel of its task {task_id} "
+            "had no credential. Put the handler's call to that agent back until this is done."
+        )
+        raise
+
+
+def _cancel(client: Client, task_id: str) -> None:
+    with suppress(TaskNotCancelableError):
         client._connection.call_once(op.CANCEL, CancelTaskRequest(id=task_id), {})
-    return None

@@ -106,11 +106,12 @@ class _Request:
 
     def client_of(self, result: _Result) -> Client:
         """An answer means nothing to the agents that stood by, and may be a secret."""
-        if result["agent"] not in self.agents and not self.is_chosen:
-            raise TransportError(
-                "The agent that has the work is not available.", maybe_delivered=False
-            )
-        return self.agents.get(result["agent"]) or next(iter(self.agents.values()))
+        if client := self.find(result["agent"]):
+            return client
+        raise TransportError("The agent that has the work is not available.", maybe_delivered=False)
+
+    def find(self, agent: str) -> Client | None:
+        return next(iter(self.agents.values())) if self.is_chosen else self.agents.get(agent)
 
     def look(self, result: _Result, call: Call) -> dict[str, Any] | News:
         task = look_at(self.turn._attempt, self.client_of(result), result["task"])
@@ -147,6 +148,9 @@ class _Exchange(TaskStep):
             f"{HINT}metadata": digest_of(metadata),
             f"{HINT}agents": digest_of(set(self._request.agents)),
         }
+
+    def _client_of(self, agent: str) -> Client | None:
+        return self._request.find(agent)
 
     def _work(self) -> _Result:
         record, left = self.call.record, self._left
@@ -216,9 +220,9 @@ class _Exchange(TaskStep):
             ours = attempt.claim.patiently(lambda: read_task(attempt.log.store, row, history=0))
             relay.resume(before, ours, set(relayed))
         attempt.claim.on_stop(stream.close)
-        # A step cannot park, and nor can a direct message be taken up again.
+        # Each look would call a step's function again. Nor can a direct message be taken up again.
         may_park = self.call.frame is self._journal.top
-        with closing(stream):
+        with closing(stream), attempt.claim.waiting_for_a_task():
             is_watched = False
             for event in stream:
                 heard.set()

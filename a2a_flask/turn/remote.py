@@ -14,8 +14,7 @@ from ..protocol.messages import Message, Task, TaskStatus
 from ..protocol.requests import GetTaskRequest
 from ..protocol.states import TaskState
 from .attempt import Attempt, identity
-from .journal.identity import Inputs
-from .steps import Step, StepFailed, is_public
+from .steps import OwnStep, StepFailed, is_public
 
 logger = logging.getLogger("a2a_flask")
 
@@ -23,8 +22,8 @@ logger = logging.getLogger("a2a_flask")
 MAX_DEPTH: Final = 16
 
 
-class TaskStep(Step):
-    """A step of our own that sends a message. It raises the protocol's errors as they are."""
+class TaskStep(OwnStep):
+    """A step that sends a message. It raises the protocol's errors as they are."""
 
     def __init__(self, attempt: Attempt, name: str) -> None:
         super().__init__(attempt, name, self._work)
@@ -39,11 +38,14 @@ class TaskStep(Step):
     def _work(self) -> object:
         raise NotImplementedError
 
-    def _inputs(self) -> Inputs:
-        return {}
+    def _client_of(self, agent: str) -> Client | None:
+        """Return the client that this call was given for an agent, by its ``identity``."""
+        return None
 
-    def _lasting(self, inputs: Inputs) -> Inputs:
-        return inputs
+    def _show_to_cleanup(self) -> None:
+        agent, _ = self.call.record.detail.get("open", ("", ""))
+        if agent and (client := self._client_of(agent)):
+            self._attempt.clients[self.call.key] = client
 
     def _key(self) -> str:
         """Return the message's idempotency key. From here on, the task may owe a cancel."""
@@ -61,6 +63,7 @@ class TaskStep(Step):
     def _note_open(self, client: Client, task_id: str) -> None:
         """Have a task on another server canceled, should ours end before it does."""
         self.call.record.detail["open"] = [identity(client), task_id]
+        self._attempt.clients[self.call.key] = client
         self._journal.defer(self.call)
 
 

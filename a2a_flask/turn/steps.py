@@ -100,7 +100,10 @@ class Step:
             return suspend(self.arun(in_thread=True))
         see_through(self._begin(is_aside=False))
         try:
-            if self.call.record.ended:
+            if self.call.key in self._journal.sought:
+                with self._revisit():
+                    self._call()
+            if self._is_replayed:
                 see_through(self._replay())
                 return self._result()
             try:
@@ -124,13 +127,20 @@ class Step:
     async def arun(self, *, in_thread: bool = False) -> Any:
         await asee_through(self._begin(is_aside=not on_loop()))
         try:
-            if self.call.record.ended:
+            if self.call.key in self._journal.sought:
+                with self._revisit():
+                    await self._acall(in_thread)
+            if self._is_replayed:
                 await asee_through(self._replay(is_async=True))
             else:
                 await self._work_to_its_end(in_thread)
             return self._result()
         finally:
             self._leave()
+
+    @property
+    def _is_replayed(self) -> bool:
+        return bool(self.call.record.ended) or self.call.frame.only_replays
 
     def _inputs(self) -> Inputs:
         return self._attempt.variables.inputs(self._name, self._function, self._args)
@@ -144,25 +154,24 @@ class Step:
             self.kind, self._name, self._inputs(), acts=True, is_aside=is_aside
         )
         record, is_own = call.record, call.frame is journal.top
-        if journal.is_cleaning and is_own:
-            if self._undo and record.value:
-                attempt.undos[call.key] = partial(self._undo, self._stored_value())
-            if journal.sought <= journal.claimed:
-                journal.end_run()
-                raise RunEnded
-        elif record.ended:
+        self._show_to_cleanup()
+        if self._is_replayed:
             return
-        elif is_own and attempt.should_hand_over:
+        if is_own and attempt.should_hand_over:
             journal.finish(call)
             yield from journal.park(call, HANDOVER)
             raise RunEnded
-        elif self._undo:
+        if self._undo:
             if not is_own:
                 journal.finish(call)
                 why = f"Step {self._name!r} has an undo, but is in a step that a replay skips."
                 journal.fail(MisuseError(f"{why} Give the undo to the outer step."))
             record.undo = True
             journal.owe()
+
+    def _show_to_cleanup(self) -> None:
+        if self.call.frame.only_replays and self._undo and self.call.record.value:
+            self._attempt.undos[self.call.key] = partial(self._undo, self._stored_value())
 
     def _leave(self) -> None:
         self._journal.finish(self.call)
@@ -171,6 +180,10 @@ class Step:
 
     def _replay(self, is_async: bool = False) -> Pausing[None]:
         attempt, call, record = self._attempt, self.call, self.call.record
+        if call.frame.only_replays and (
+            not record.ended or self._journal.has_found_all(call.frame)
+        ):
+            yield from self._journal.end_replay(call.frame)
         if record.sent:
             attempt.output.keep(*record.sent)
         yield from self._journal.hand_back(call)
@@ -222,10 +235,7 @@ class Step:
                     if self._tries:
                         await asyncio.sleep(self._backoff())
                     with self._try():
-                        if in_thread:
-                            self._value = await _in_thread(self._call)
-                        else:
-                            self._value = await self._awaited(self._function(*self._args))
+                        self._value = await self._acall(in_thread)
                     await asee_through(journal.await_inner_steps(self._tries[-1]))
                 self._save()
                 await ablocking(claim.flush)
@@ -248,6 +258,11 @@ class Step:
         if inspect.isawaitable(result) or isinstance(result, AsyncIterable):
             return resolve(self._awaited(result), self._attempt.claim)
         return self._stream(result) if isinstance(result, Iterator) else result
+
+    async def _acall(self, in_thread: bool) -> object:
+        if in_thread:
+            return await _in_thread(self._call)
+        return await self._awaited(self._function(*self._args))
 
     async def _awaited(self, result: Any) -> object:
         while inspect.isawaitable(result):
@@ -337,6 +352,15 @@ class Step:
             self._error = error
         frame.check()
 
+    @contextmanager
+    def _revisit(self) -> Iterator[None]:
+        """A try for a cleanup, which ends at the last delegation in it that is still open."""
+        try:
+            with self._try():
+                yield
+        except* RunEnded:
+            pass
+
     def _save(self) -> None:
         record = self.call.record
         try:
@@ -407,6 +431,16 @@ class Step:
 
     def _fail(self, what: str, cause: Exception) -> NoReturn:
         self._journal.fail(MisuseError(f"{what}. {cause}"))
+
+
+class OwnStep(Step):
+    """A step of the library's own. Its function is a method, whose values say nothing of it."""
+
+    def _inputs(self) -> Inputs:
+        return {}
+
+    def _lasting(self, inputs: Inputs) -> Inputs:
+        return inputs
 
 
 async def _in_thread(work: Callable[[], object]) -> object:

@@ -299,25 +299,31 @@ class Waits:
     def _begin(
         self, kind: str, name: str | None, inputs: Inputs, older: Older | None = None
     ) -> Call:
+        journal, frame = self._journal, self._journal.frame
         if not isinstance(name, str | None):
             raise TypeError(f"A wait's name must be a string, not {type(name).__name__}.")
-        if step := self._journal.frame.name:
+        # Another agent's question cannot be moved out of the step that delegates.
+        may_be_in_a_step = inputs.get("asker") and frame.only_replays == journal.is_cleaning
+        if frame.name and not may_be_in_a_step:
             self._fail(
-                f"A wait cannot be inside a step, as this one is in {step!r}. End the step "
+                f"A wait cannot be inside a step, as this one is in {frame.name!r}. End the step "
                 "before the wait, and begin another after it."
             )
-        return see_through(
-            self._journal.begin(notes.WAIT, f"{kind} {name or ''}", inputs, older=older)
-        )
+        call = see_through(journal.begin(notes.WAIT, f"{kind} {name or ''}", inputs, older=older))
+        if frame.only_replays and not call.record.ended:
+            see_through(journal.end_replay(frame))
+        return call
 
     def _begin_question(self, message: Message, name: str | None, asker: str) -> tuple[Call, str]:
         journal = self._journal
         older = partial(format_2.question, journal, name or "", self._exchange)
-        call = self._begin(notes.ASK, name, {**question_inputs(message), "asker": asker}, older)
+        inputs = {**question_inputs(message), "asker": asker}
+        call = self._begin(notes.ASK, name, inputs, None if journal.frame.key else older)
         return call, self._ending_key(notes.ASK, name, call)
 
     def _ending_key(self, kind: str, name: str | None, call: Call) -> str:
-        return notes.record(kind, str(self._journal.workflow.began), name or "", call.slot)
+        within = call.frame.key or str(self._journal.workflow.began)
+        return notes.record(kind, within, name or "", call.slot)
 
     def _read(self, key: str) -> Ending | None:
         note = self._journal.notes.get(key)

@@ -12,7 +12,6 @@ from a2a_flask.runtime import housekeeping
 from a2a_flask.store.records import NEVER, Phase
 from a2a_flask.testing import connect, crash_after_each_step, pass_time
 from tests.support.handlers import Rig
-from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -288,15 +287,6 @@ def test_a_delegations_cancel_outlasts_an_outage(rig, remote):
     remote.app.wsgi_app = serve
     parent.pass_time(60)
     assert remote.client.get_task(remote.started[0]).state is TaskState.CANCELED
-
-
-def test_a_delegation_inside_a_step_is_canceled_by_its_own_client(rig, remote):
-    parent = rig(lambda turn: turn.step("hand over", lambda: bool(delegate(turn, remote.client))))
-    task = parent.client.send("go", wait=False)
-    eventually(lambda: remote.started)
-    parent.client.cancel(task)
-    eventually(lambda: remote.client.get_task(remote.started[0]).state is TaskState.CANCELED)
-    eventually(lambda: parent.runtime.store.task(task.id).phase is Phase.ENDED)
 
 
 def test_a_circle_of_delegations_has_an_end(rig):

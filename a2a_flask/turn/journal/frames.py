@@ -38,6 +38,8 @@ class Frame:
         #: Whether its function has returned, and whether it may do nothing more.
         self.is_left = False
         self.is_stopped = False
+        #: Whether it is run for a cleanup, and so goes only as far as its records do.
+        self.only_replays: bool = parent.only_replays if parent else False
         self.artifact_numbers = itertools.count(1)
         self.issued_ids: set[str] = set()
         self.open_artifacts: dict[_Closable, None] = {}

@@ -74,10 +74,10 @@ class Journal:
         self.is_open = bool(loaded.workflow.began)
         if not self.is_open:
             self.workflow = replace(loaded.workflow, began=claim.row.turn, since=loaded.status_time)
-        #: Whether the task has ended, and the handler is only replayed for its cleanup. That
-        #: stops when it has come to the ``sought`` records.
-        self.is_cleaning = claim.row.state.ended
-        self.sought: set[str] = set()
+        #: Whether the task has ended, and the handler is only replayed for its cleanup.
+        self.is_cleaning = self.top.only_replays = claim.row.state.ended
+        #: By a frame's key, the records at any depth in it that such a replay must come to.
+        self.sought: dict[str, set[str]] = {}
         #: The waits that the handler's branches have come to.
         self.waits: list[Wait] = []
         #: What has ended the run, if the handler's own return has not: those waits, or a mistake.
@@ -134,9 +134,8 @@ class Journal:
         ledger = self.ledger(frame)
         among = ledger.unclaimed(kind, name, older)
         while True:
-            only_replays = self.is_cleaning and frame is self.top
             try:
-                slot = yield from ledger.find(among, inputs, path, acts and not only_replays)
+                slot = yield from ledger.find(among, inputs, path, acts and not frame.only_replays)
             except MisuseError as error:
                 self.fail(error)
             with ledger.lock:
@@ -146,8 +145,8 @@ class Journal:
                 call = ledger.claim(frame, branch, among, slot)
                 self.claimed.add(call.key)
                 record = call.record
-                if only_replays and not record.ended:
-                    break
+                if frame.only_replays and not record.ended:
+                    return call
                 if not record.ended:
                     record.within, record.branch, record.began = ledger.within, path, now()
                     record.lag = round(lag, 3) if lag > _NOTABLE_LAG else 0
@@ -159,8 +158,24 @@ class Journal:
                     self._keys_within[ledger.within][call.key] = None
                     self.defer(call)
                 return call
-        yield from self._await_sought()
-        self.end_run()
+
+    def seek(self, key: str) -> None:
+        """Have a cleanup's replay go as far as this record, and into the steps that it is in."""
+        self.sought.setdefault(self.top.key, set()).add(key)
+        record = self.records.get(key)
+        while record and (step := self.records.get(record.within)):
+            self.sought.setdefault(record.within, set()).add(key)
+            record = step
+
+    def has_found_all(self, frame: Frame) -> bool:
+        return self.sought[frame.key] <= self.claimed
+
+    def end_replay(self, frame: Frame) -> Pausing[None]:
+        """Leave a frame that only replays, once its other branches have come to what is sought."""
+        yield from self._await_sought(frame)
+        if frame is self.top:
+            self.end_run()
+        frame.is_stopped = True
         raise RunEnded
 
     def end(self, call: Call) -> None:
@@ -185,13 +200,15 @@ class Journal:
 
     def reach(self, call: Call) -> Pausing[None]:
         """Let the other branches catch up with the earlier runs, before a wait ends this one."""
-        ledger = self._ledgers[call.frame]
-        number, place = ledger.next_place(call)
-        call.record.reached = call.record.reached or number
-        try:
-            yield from ledger.order.wait(place)
-        finally:
-            place.leave()
+        for each in _with_its_steps(call):
+            ledger = self._ledgers[each.frame]
+            number, place = ledger.next_place(each)
+            each.record.reached = each.record.reached or number
+            self.defer(each)
+            try:
+                yield from ledger.order.wait(place)
+            finally:
+                place.leave()
 
     def ledger(self, frame: Frame) -> Ledger:
         if frame not in self._ledgers:
@@ -226,11 +243,13 @@ class Journal:
         """Return what a cleanup needs of this run, and a task's stored notes lack."""
         ended = {key for key, record in notes.records(stored).items() if record.ended}
         late = {key: record for key, record in list(self.records.items()) if key not in ended}
-        if not any(record.undo or "open" in record.detail for record in late.values()):
-            return {}
-        # All of them, since a replay comes to a step only past the calls before it.
-        found = dict(notes.of_kind(dict(self.notes), notes.FORM, notes.REMOTE_END))
-        return found | {key: notes.write(record) for key, record in late.items()}
+        ends = notes.of_kind(self.notes, notes.REMOTE_END)
+        found = {name: note for name, note in ends if name not in stored}
+        if any(record.undo or "open" in record.detail for record in late.values()):
+            # All of them, since a replay comes to a step only past the calls before it.
+            found.update(notes.of_kind(self.notes, notes.FORM))
+            found |= {key: notes.write(record) for key, record in late.items()}
+        return found
 
     def check(self, frame: Frame) -> None:
         """Let the handler begin nothing once its run is over. Running steps go on."""
@@ -238,17 +257,25 @@ class Journal:
             raise RunEnded
 
     def park(self, call: Call, wait: Wait) -> Pausing[None]:
-        """End the run at a wait. A branch first lets the others come to waits of their own."""
+        """End the run at a wait. A branch first lets the others come to waits of their own.
+
+        The steps that the wait is in are left unfinished, for a later run to call again.
+        """
+        calls = _with_its_steps(call)
         self.waits.append(wait)
+        for each in calls:
+            self.finish(each)
         try:
-            if call.record.branch:
-                yield from self._ledgers[call.frame].await_calm(
+            if any(each.record.branch for each in calls):
+                yield from self._ledgers[self.top].await_calm(
                     lambda: self.waits[0] is wait, self._ended
                 )
         except GeneratorExit:
             if not self.is_parked:  # it was canceled, as the loser of a race is
                 self.waits[:] = [each for each in self.waits if each is not wait]
             raise
+        for each in calls[:-1]:
+            each.frame.is_stopped = True
         self.end_run()
 
     @property
@@ -293,7 +320,7 @@ class Journal:
         """Return once every step that has begun is saved. The handler may begin no other."""
         if self.is_cleaning and not self.top.is_stopped:
             with suppress(RunEnded):
-                see_through(self._await_sought())
+                see_through(self._await_sought(self.top))
         self._is_closed = True
         while any(map(_is_busy, list(self._ledgers.values()))):
             self._claim.sleep(0.005)
@@ -302,9 +329,10 @@ class Journal:
     def _ended(self) -> "Future[None]":
         return Future()
 
-    def _await_sought(self) -> Pausing[None]:
-        lag = max((self.records[key].lag for key in self.sought & self.records.keys()), default=0)
-        yield from self.ledger(self.top).patience.until(lambda: self.sought <= self.claimed, lag)
+    def _await_sought(self, frame: Frame) -> Pausing[None]:
+        sought = (self.sought[frame.key] | self.sought.keys()) & self.records.keys()
+        lag = max((self.records[key].lag for key in sought), default=0)
+        yield from self.ledger(frame).patience.until(partial(self.has_found_all, frame), lag)
 
     def _check_all(self, frame: Frame) -> None:
         self._claim.check()
@@ -339,6 +367,11 @@ def _traceback_of_caller() -> TracebackType | None:
     for frame, line in traceback.walk_stack(sys._getframe(2)):
         found = TracebackType(found, frame, frame.f_lasti, line)
     return found
+
+
+def _with_its_steps(call: Call) -> list[Call]:
+    """Return a call, and those of the steps that it is in, the outermost last."""
+    return [call, *(frame.call for frame in call.frame.lineage if frame.call)]
 
 
 def _is_busy(ledger: Ledger) -> bool:
