@@ -60,6 +60,8 @@ UNDO: Final = "undo"
 #: Says that a task on another server has ended. For a child it holds that task.
 REMOTE_END: Final = "ended"
 CANCELED_BY_US: Final = b"canceled"
+#: Since when another server has refused every look at one of its tasks, in Unix ms.
+REFUSED: Final = "refused"
 #: What ends a wait is set once, by whoever comes first, and so is a note of its own. It is a JSON
 #: object: the ``turn`` that answered a question; a wake's ``name``, ``value``, ``key`` and time,
 #: ``at``; and for a timer, or either of those whose time ran out, just when it ``TIMED_OUT``.

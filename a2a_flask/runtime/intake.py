@@ -12,12 +12,17 @@ from ..log import lifecycle, notes
 from ..log.entries import agent_message, as_datetime, entry_for, event_in, status_entry
 from ..log.lineage import retried_as
 from ..log.log import Log
-from ..log.notes import REPLY_PREFIX, Envelope
+from ..log.notes import REPLY_PREFIX, Envelope, Workflow
 from ..log.snapshots import LoadedTask, Snapshot, read_task
 from ..log.subscription import Subscription
 from ..protocol import jsontext
 from ..protocol.codec import dump_raw
-from ..protocol.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOperationError
+from ..protocol.errors import (
+    InvalidParamsError,
+    TaskNotFoundError,
+    UnavailableError,
+    UnsupportedOperationError,
+)
 from ..protocol.forms import ANSWERS, question_id
 from ..protocol.messages import Message, Task, TaskStatus, TaskStatusUpdateEvent, new_id, time_of
 from ..protocol.states import TaskState
@@ -30,6 +35,8 @@ from .retry import successor
 from .tasks import Tasks
 
 _CLEANUP_SECONDS: Final = 5
+#: How long a reply waits for its question to be shown again. Proxies often give up after 30.
+_REPLY_SECONDS: Final = 25
 
 
 class Submission(Struct):
@@ -52,6 +59,8 @@ class Submission(Struct):
     is_own: bool = False
     #: The id of the task whose handler sends it, to a child.
     parent: str = ""
+    #: The note that it is to answer, if it had to wait for its question to be shown again.
+    awaited: str = ""
 
 
 class Intake:
@@ -169,10 +178,17 @@ class Intake:
     ) -> Subscription | None:
         if submission.message.context_id not in ("", row.context_id):
             raise InvalidParamsError(violations={"message.contextId": "is not the task's context"})
+        if not row.state.paused and (asked := self._unanswered(row)):
+            # Its twin may be what answers the question, so a repeat is looked for again.
+            submission.awaited = submission.awaited or asked
+            self._await_question(row, asked)
+            return None
         if not row.state.paused:
             why = f"has ended as {row.state}" if row.state.ended else "is still running"
             raise _no_message(row, why)
-        if question is not None and question != self._open_question(row):
+        if (question is not None and question != self._open_question(row)) or (
+            submission.awaited and submission.awaited != self._unanswered(row)
+        ):
             raise UnsupportedOperationError(
                 "The question that this message answers is closed, and the task now asks another. "
                 "Get the task, and answer that",
@@ -202,6 +218,29 @@ class Intake:
         else:
             return None
         return self._accept(submission, job, blank)
+
+    def _unanswered(self, row: TaskRow) -> str:
+        """Return the note that would answer the question last shown, if that is still open."""
+        store = self._store
+        if row.state.ended or not (workflow := store.note(row.id, notes.WORKFLOW)):
+            return ""
+        question = notes.read(Workflow, workflow).question
+        record = notes.records(store.notes(row.id, [question])).get(question) if question else None
+        awaits: str = record.detail["awaits"] if record and not record.ended else ""
+        return "" if awaits and store.note(row.id, awaits) else awaits
+
+    def _await_question(self, row: TaskRow, asked: str) -> None:
+        """Wait while a task with an open question runs for another of its waits."""
+        deadline, pause = time.monotonic() + _REPLY_SECONDS, 0.01
+        while not row.state.paused and self._unanswered(row) == asked:
+            if time.monotonic() >= deadline or self._log.drain.begun:
+                raise UnavailableError(
+                    "The question is still open, but the task is busy. Send the reply again",
+                    metadata={"taskId": row.id},
+                    retry_after=1,
+                )
+            time.sleep(pause := min(pause * 2, 0.5))
+            row = self._tasks.find(None, row.id)
 
     def _open_question(self, row: TaskRow) -> str | None:
         """Return the id of a paused task's question, which is the last entry of its log."""

@@ -56,15 +56,18 @@ class Tasks:
             raise
         return subscription
 
-    def await_rest(self, row: TaskRow, seconds: float) -> TaskRow:
-        """Return the task's row once it has paused or ended, or the time is up."""
-        deadline = time.monotonic() + seconds
+    def await_rest(self, row: TaskRow, deadline: float, check: Callable[[], None]) -> TaskRow:
+        """Return the task's row once it has paused or ended, or the monotonic deadline has come.
+
+        :param check: Is called every second, and raises to give up.
+        """
         with closing(self._log.follow(row.id, for_send=False)) as subscription:
             row = self.find(None, row.id)
             subscription.catch_up_with(row)
             subscription.cursor, subscription.until = row.seq, AT_REST
             subscription.finished = row.state in AT_REST
             while not subscription.finished and (left := deadline - time.monotonic()) > 0:
+                check()
                 subscription.take(min(left, 1))
         return self.find(None, row.id)
 

@@ -2,12 +2,16 @@
 
 import builtins
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Final
 
 from flask import current_app, has_app_context, has_request_context, request
 
 from .. import tracing
+from ..hosting.calls import blocking
 from ..log import lineage
 from ..log.notes import Envelope
 from ..log.snapshots import read_task
@@ -21,11 +25,15 @@ from ..runtime.intake import Submission
 from ..runtime.runtime import Runtime
 from ..store.base import StoreError
 from ..store.records import Scope, TaskRow, phases_of
+from ..turn.turn import running_claim
 from ..turn.waits import Duration, milliseconds
 from .call import check_ids
 from .definition import Definition
 from .sending import check_message
 from .site import EXTENSION
+
+#: How often a turn looks at a task that its process cannot follow just now.
+_POLL_SECONDS: Final = 0.25
 
 
 class AgentTasks:
@@ -102,14 +110,22 @@ class AgentTasks:
         return tasks
 
     def wait(self, task_id: str, timeout: Duration | None = None) -> Task:
-        """Return a task once it has paused or ended. Raises ``TimeoutError``."""
+        """Return a task once it has paused or ended. Raises ``TimeoutError``.
+
+        In a handler it waits on through an outage or a deploy, and stops when the turn does.
+        """
         seconds = math.inf if timeout is None else milliseconds(timeout, "timeout") / 1000
-        with self._runtime() as runtime:
-            runtime.watch()
-            row = runtime.tasks.await_rest(self._latest(runtime, task_id), seconds)
-            if row.state not in AT_REST:
-                raise TimeoutError(f"Task {row.id} is still {row.state}.")
-            return read_task(runtime.store, row)
+        deadline, claim = time.monotonic() + seconds, running_claim()
+        if claim is None:
+            return self._wait(task_id, deadline, lambda: None)
+        with claim.waiting_for_a_task():
+            while True:
+                try:
+                    return blocking(partial(self._wait, task_id, deadline, claim.check))
+                except UnavailableError as error:
+                    if time.monotonic() >= deadline:
+                        raise TimeoutError(f"Task {task_id} was not seen to rest.") from error
+                    claim.sleep(_POLL_SECONDS)
 
     def wake(
         self, task_id: str, name: str, value: object = None, *, key: str | None = None
@@ -135,6 +151,14 @@ class AgentTasks:
         with self._runtime() as runtime:
             row = self._latest(runtime, task_id)
             return read_task(runtime.store, runtime.tasks.cancel(None, row.id))
+
+    def _wait(self, task_id: str, deadline: float, check: Callable[[], None]) -> Task:
+        with self._runtime() as runtime:
+            runtime.watch()
+            row = runtime.tasks.await_rest(self._latest(runtime, task_id), deadline, check)
+            if row.state not in AT_REST:
+                raise TimeoutError(f"Task {row.id} is still {row.state}.")
+            return read_task(runtime.store, row)
 
     def _latest(self, runtime: Runtime, task_id: str) -> TaskRow:
         return lineage.latest(runtime.store, self._find(runtime, task_id))

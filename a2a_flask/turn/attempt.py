@@ -283,7 +283,9 @@ class Attempt:
         """One wait is shown, a question if there is any. Whichever is over first runs the task."""
         journal, before = self.journal, self.journal.workflow
         real = [each for each in waits if each is not HANDOVER]
-        shown = max(real or [HANDOVER], key=lambda each: (each.takes_reply, each.state.paused))
+        # The caller may be answering the question that it was last shown, so that one stays.
+        asked = [each for each in real if each.takes_reply and each.question == before.question]
+        shown = max(asked or real or [HANDOVER], key=lambda w: (w.takes_reply, w.state.paused))
         times = [each.until for each in (real if shown.state.paused else waits or [shown])]
         if not shown.takes_reply:  # each look would take the question from the caller for a moment
             times += [each.poll for each in real]

@@ -18,7 +18,7 @@ from ..log.snapshots import read_task
 from ..protocol import jsontext
 from ..protocol.codec import dump, load
 from ..protocol.content import Content, as_parts
-from ..protocol.errors import TaskNotFoundError, UnsupportedOperationError
+from ..protocol.errors import A2AError, TaskNotFoundError, UnsupportedOperationError
 from ..protocol.forms import ANSWERS, SKILL_ID, question_id, relayed_answer, relayed_form
 from ..protocol.messages import WAITING, Artifact, Message, Part, Task, TaskStatus
 from ..protocol.states import TaskState
@@ -27,7 +27,7 @@ from .journal.frames import MisuseError
 from .journal.identity import HINT, Inputs, digest_of
 from .journal.ledger import Call
 from .outcomes import AuthRequired
-from .remote import TaskStep, look_at
+from .remote import TaskStep, await_news, look_at
 from .waits import Duration, News
 
 
@@ -86,15 +86,17 @@ class _Answer(TaskStep):
         self._parts = [relayed_answer(part, child.id) for part in parts]
 
     def _work(self) -> None:
-        child, key = self._child, self._key()
+        child, client, key = self._child, self._child._client, self._key()
+        named = Message(parts=self._parts, task_id=child.id, metadata={ANSWERS: self._question})
         # It may have ended since, or gone on to another question.
-        with suppress(UnsupportedOperationError):
-            if child._client is None:
-                named = {ANSWERS: self._question}
-                reply = Message(parts=self._parts, task_id=child.id, metadata=named)
-                self._attempt.submit("", reply, key)
-            elif question_id((task := child._client.get_task(child.id)).status) == self._question:
-                child._client.send(self._parts, task=task, wait=False, idempotency_key=key)
+        with suppress(UnsupportedOperationError), self._attempt.claim.waiting_for_a_task():
+            if client is None:
+                self._attempt.submit("", named, key)
+            elif question_id((task := client.get_task(child.id)).status) == self._question:
+                client.send(self._parts, task=task, wait=False, idempotency_key=key)
+            elif task.state is TaskState.WORKING and client._connection.is_ours:
+                # It may be running for another of its waits.
+                client.send(named, wait=False, idempotency_key=key)
 
 
 def spawn(attempt: Attempt, content: Content, skill: str | None, to: object) -> Child:
@@ -144,7 +146,7 @@ class Gathering:
         things = digest_of([getattr(each, "id", each) for each in self._things])
         while True:
             name = "join" if self._for_all else "any"
-            found, until = waits.for_news(name, things, self._look, status, timeout, until)
+            found, until = await_news(attempt, name, things, self._look, status, timeout, until)
             if "asks" not in found:
                 return found
             child, said = self._children[found["asks"]], [load(Part, p) for p in found["said"]]
@@ -158,6 +160,12 @@ class Gathering:
 
         Each look takes the question from the caller for a moment, so a ``join`` heeds no sibling.
         """
+        try:
+            return self._beside(child, question)
+        except A2AError:  # the wait for the children meets it too, and ends with it
+            return None
+
+    def _beside(self, child: Child, question: str) -> News | None:
         attempt, news = self._attempt, News(rings=0 if self._for_all else 1)
         if not self._for_all and (
             any(self._status_of(each)[0].ended for each in self._children)

@@ -7,7 +7,7 @@ two exchanges there is a wait: for our caller's answer to its question, or for i
 import threading
 import uuid
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final
@@ -23,7 +23,7 @@ from ..log.snapshots import read_task
 from ..protocol import forms
 from ..protocol.codec import dump, load
 from ..protocol.content import Content, as_parts
-from ..protocol.errors import TransportError
+from ..protocol.errors import TransportError, UnsupportedOperationError
 from ..protocol.messages import WAITING, Message, Part, Task, TaskStatus, TaskStatusUpdateEvent
 from ..protocol.states import AT_REST, TaskState
 from ..skills.skill import is_typed
@@ -32,13 +32,13 @@ from .journal.identity import HINT, Inputs, digest_of
 from .journal.ledger import Call
 from .outcomes import Completed, Failed, Outcome, Rejected
 from .relay import Relay
-from .remote import TaskStep, look_at
+from .remote import TaskStep, await_news, look_at
 from .turn import Turn
 from .waits import News
 
 #: Where an exchange left the other agent's task: its ``state`` and what it ``said``. If it has not
 #: ended, also the ``agent``, the ``task``, the artifacts that were ``relayed``, and the id of its
-#: question's ``message`` or else how it ``looked``.
+#: question's ``message`` and what names that ``question``, or else how it ``looked``.
 _Result = dict[str, Any]
 
 _OUTCOMES: Final = {"COMPLETED": Completed, "REJECTED": Rejected}
@@ -82,7 +82,7 @@ def delegate(
         if not state.paused:
             status = said or "Waiting for the agent that has the work."
             look = partial(request.look, result)
-            attempt.waits.for_news("delegate", result["task"], look, status)
+            await_news(attempt, "delegate", result["task"], look, status)
             parts = None
         elif "reply" in result:  # stored format 2 has asked already
             parts = attempt.message_of(result["reply"]).parts
@@ -174,30 +174,34 @@ class _Exchange(TaskStep):
         if self._parts and ("message" in left or not is_sure):
             task = client.get_task(left["task"], history_length=0)
         if self._parts and (task is None or _still_asks(task, left)):
-            return self._send(
-                {identity(client): client}, task if client._connection.is_ours else None
-            )
+            named = forms.question_id(task.status) if task and client._connection.is_ours else None
+            return self._send({identity(client): client}, named)
+        if task and task.state is TaskState.WORKING and is_sure and "question" in left:
+            # It may be running for another of its waits. If not, it refuses the answer.
+            with suppress(UnsupportedOperationError):
+                return self._send({identity(client): client}, left["question"])
         stream = exchanges.subscribe(client._connection, left["task"], AT_REST)
         return self._follow(client, stream, stream.task, left.get("relayed", ()))
 
-    def _send(self, agents: dict[str, Client], asking: Task | None) -> _Result:
+    def _send(self, agents: dict[str, Client], question: str | None) -> _Result:
         request, detail = self._request, self.call.record.detail
         parts, task_id = self._parts, self._left["task"] if self._left else None
         if task_id:
             parts = [forms.relayed_answer(part, task_id) for part in parts]
         options = SendOptions(
             skill=None if task_id else request.skill,
-            task=asking or task_id,
+            task=task_id,
             context_id=self._context_id() if request.keep_context and not task_id else None,
             metadata=request.metadata,
             accepted_output_modes=request.turn.accepted_output_modes,
             headers=self._headers(),
         )
+        message = Message(parts=parts, metadata={forms.ANSWERS: question} if question else None)
 
         def offer(client: Client, has_fallback: bool) -> Follower:
             detail["offered"] = identity(client)
             options["idempotency_key"] = self._key()
-            return exchanges.stream(client._connection, parts, options, has_fallback=has_fallback)
+            return exchanges.stream(client._connection, message, options, has_fallback=has_fallback)
 
         # A retry turns first to the agent that may have the work already.
         names = sorted(agents, key=lambda name: name != detail.get("offered"))
@@ -296,6 +300,7 @@ def _result_of(task: Task, client: Client) -> _Result:
             result["looked"] = _looks(task)
         elif client._connection.is_ours:
             result["message"] = shown.message_id if shown else ""
+            result["question"] = forms.question_id(task.status)
     return result
 
 

@@ -1,25 +1,33 @@
 """What children and delegation share: steps that send to a task, and looks at a remote one."""
 
 import logging
+from collections.abc import Callable
 from typing import Any, Final
 
 from .. import tracing
 from ..client.client import Client
+from ..client.retry import is_passing
 from ..hosting.calls import blocking
+from ..log import notes
 from ..protocol import errors
 from ..protocol import operations as op
-from ..protocol.content import as_parts
-from ..protocol.errors import A2AError, TaskNotFoundError
+from ..protocol.content import Content, as_parts
+from ..protocol.errors import A2AError, DeadlineError, InternalError, TaskNotFoundError
 from ..protocol.messages import Message, Task, TaskStatus
 from ..protocol.requests import GetTaskRequest
 from ..protocol.states import TaskState
 from .attempt import Attempt, identity
-from .steps import OwnStep, StepFailed, is_public
+from .journal.ledger import Call
+from .outcomes import Outcome
+from .steps import OwnStep, StepFailed, described, failure_of, is_public
+from .waits import Duration, News
 
 logger = logging.getLogger("a2a_flask")
 
 #: How many tasks a chain of children and delegations may have below its first, on any servers.
 MAX_DEPTH: Final = 16
+#: In milliseconds. A proxy may answer 404 for a moment while its agent is deployed.
+_LASTING_REFUSAL: Final = 60_000
 
 
 class TaskStep(OwnStep):
@@ -68,22 +76,58 @@ class TaskStep(OwnStep):
 
 
 def look_at(attempt: Attempt, client: Client, task_id: str) -> Task | None:
-    """Return a task of another server, or None if that cannot be asked just now."""
-    request = GetTaskRequest(id=task_id)
+    """Return a task of another server, or None if that cannot be asked just now.
+
+    Raises what waiting does not mend: a refusal, once it has outlasted the gap of a deploy.
+    """
+    journal, own_id = attempt.journal, attempt.task.id
+    request, refused = GetTaskRequest(id=task_id), notes.record(notes.REFUSED, "", task_id, 0)
+    task: Task | None = None
     try:
-        task: Task = blocking(lambda: client._connection.call_once(op.GET_TASK, request, {}))
+        task = blocking(lambda: client._connection.call_once(op.GET_TASK, request, {}))
     except TaskNotFoundError:
         lost = Message(parts=as_parts("The agent that had the work has lost it."))
         return Task(id=task_id, status=TaskStatus(state=TaskState.FAILED, message=lost))
     except A2AError as error:
-        own_id, kind = attempt.task.id, type(error).__name__
         logger.warning(
-            "Task %s: %s gave %s, and is asked again later",
-            *(own_id, client.url, kind),
+            "Task %s: a look at task %s of %s gave %s",
+            *(own_id, task_id, client.url, type(error).__name__),
             extra={"task_id": own_id},
         )
-        return None
+        if not (is_passing(error) or isinstance(error, DeadlineError | InternalError)):
+            now = attempt.claim.patiently(attempt.log.clock.now)
+            since = int(journal.notes.get(refused) or now)
+            if now - since >= _LASTING_REFUSAL:
+                raise
+            journal.defer_note(refused, b"%d" % since)
+            return None
+    if journal.notes.get(refused):
+        journal.defer_note(refused, b"")
     return task
+
+
+def await_news(
+    attempt: Attempt,
+    kind: str,
+    subject: str,
+    look: Callable[[Call], dict[str, Any] | News],
+    status: Content | Message | Outcome | None,
+    timeout: Duration | None = None,
+    until: int | None = None,
+) -> tuple[dict[str, Any], int]:
+    """Do as ``Waits.for_news`` does. An ``A2AError`` from ``look`` ends the wait, in every run."""
+
+    def look_or_give_up(call: Call) -> dict[str, Any] | News:
+        try:
+            return look(call)
+        except A2AError as error:
+            call.record.setback = True
+            return {"error": described(error, attempt.envelope.secrets)}
+
+    found, until = attempt.waits.for_news(kind, subject, look_or_give_up, status, timeout, until)
+    if "error" in found:
+        raise _rebuilt(failure_of(kind, found["error"]))
+    return found, until
 
 
 def _rebuilt(failed: StepFailed) -> Exception:

@@ -62,6 +62,27 @@ def is_public(error: BaseException) -> bool:
     return isinstance(error, StepFailedPublicly) or (isinstance(error, A2AError) and error.public)
 
 
+def described(error: Exception, secrets: notes.Secrets) -> dict[str, Any]:
+    """Return what the journal keeps of an error."""
+    kind, text, public = type(error).__name__, str(error), is_public(error)
+    if isinstance(error, StepFailed):
+        kind = error.error_type
+    if isinstance(error, StepFailed | A2AError):
+        text = error.message
+    text = secrets.masked(text).encode(errors="replace").decode()
+    return {
+        "error_type": kind,
+        "message": text if public else text[:_MAX_ERROR_CHARACTERS],
+        "public": public,
+    }
+
+
+def failure_of(name: str, error: dict[str, Any]) -> StepFailed:
+    """The other way round."""
+    failed = StepFailedPublicly if error["public"] else StepFailed
+    return failed(name, error["error_type"], error["message"])
+
+
 class Step:
     """One call of ``turn.step``: its tries, and the record that they leave."""
 
@@ -362,13 +383,13 @@ class Step:
             pass
 
     def _save(self) -> None:
-        record = self.call.record
+        record, secrets = self.call.record, self._attempt.envelope.secrets
         try:
             if self._error is None:
                 text, record.encoding = values.dump(self._value, self._declared)
                 record.value = Raw(text)
             else:
-                record.error, record.setback = self._described(self._error), True
+                record.error, record.setback = described(self._error, secrets), True
             self._record_effects()
         except (TypeError, ValueError) as error:
             self._fail(f"Step {self._name!r} has run, but what it gave cannot be stored", error)
@@ -398,25 +419,11 @@ class Step:
         self._journal.end(self.call)
         self._journal.save(lifecycle.STEP)
 
-    def _described(self, error: Exception) -> dict[str, Any]:
-        kind, text, public = type(error).__name__, str(error), is_public(error)
-        if isinstance(error, StepFailed):
-            kind = error.error_type
-        if isinstance(error, StepFailed | A2AError):
-            text = error.message
-        text = self._attempt.envelope.secrets.masked(text).encode(errors="replace").decode()
-        return {
-            "error_type": kind,
-            "message": text if public else text[:_MAX_ERROR_CHARACTERS],
-            "public": public,
-        }
-
     def _result(self) -> Any:
         record = self.call.record
         self.call.frame.adopt(*record.sent or ([], []))
-        if error := record.error:
-            failed = StepFailedPublicly if error["public"] else StepFailed
-            raise failed(self._name, error["error_type"], error["message"]) from self._error
+        if record.error:
+            raise failure_of(self._name, record.error) from self._error
         value = self._stored_value()
         if record.streamed:
             self._attempt.streamed.add(value)

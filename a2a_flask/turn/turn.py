@@ -10,6 +10,7 @@ from marshmallow import Schema
 
 from ..hosting.branches import current_branch
 from ..hosting.calls import blocking
+from ..log.claim import Claim
 from ..log.entries import as_datetime, event_in
 from ..protocol.codec import clone
 from ..protocol.content import Content, as_parts, checked, round_trip
@@ -427,13 +428,22 @@ def current_turn() -> Turn:
     It works in the asyncio tasks that the handler starts too, and in work that it gives to a
     ``ThreadPoolExecutor``. Elsewhere it raises ``RuntimeError``.
     """
-    frame, branch = current_frame(), current_branch()
+    branch = current_branch()
     if branch and branch.may_be_shared:
         raise RuntimeError(
             "current_turn() cannot tell whose work a bare thread or greenlet is doing. Pass it "
             "the turn, or use a ThreadPoolExecutor."
         )
-    turn: Turn | None = list(frame.lineage)[-1].turn if frame else None
-    if turn is None:
-        raise RuntimeError("current_turn() was called outside a handler.")
-    return turn
+    if turn := _running_turn():
+        return turn
+    raise RuntimeError("current_turn() was called outside a handler.")
+
+
+def running_claim() -> Claim | None:
+    """Return the claim of the turn that the caller is part of, if any."""
+    return turn._claim if (turn := _running_turn()) else None
+
+
+def _running_turn() -> Turn | None:
+    frame = current_frame()
+    return list(frame.lineage)[-1].turn if frame else None

@@ -124,10 +124,12 @@ class Waits:
         message = self._say(question)
         call, key = self._begin_question(message, None, child)
         if not call.record.detail.get("withdrawn"):
-            if ending := self._ending(call, key, lambda: until):
+            ending = self._ending(call, key, lambda: until)
+            # Before a timeout counts, a last look: other servers' tasks may have ended long since.
+            if ending and ("turn" in ending or call.record.ended or watch()):
                 turn = self._hand_back(call, key, ending, _UNANSWERED)["turn"]
                 return self._exchange(turn, Role.USER)
-            if news := watch():
+            if not ending and (news := watch()):
                 raise self._park_on_question(call, key, state, message, news)
             call.record.detail["withdrawn"] = True
         self._hand_back(call, key, {}, "")
