@@ -150,6 +150,7 @@ class Journal:
                 if not record.ended:
                     record.within, record.branch, record.began = ledger.within, path, now()
                     record.lag = round(lag, 3) if lag > _NOTABLE_LAG else 0
+                    record.may_be_outdated = False
                     record.in_except = acts and isinstance(sys.exception(), Exception)
                     if acts:
                         ledger.running.add(call)

@@ -71,7 +71,7 @@ class Ledger:
         #: The unclaimed records of steps that were run while an exception was being handled.
         self._reactions = {k: r for k, r in own.items() if r.in_except and r.ended and _counts(r)}
         numbered = sorted((n, key) for key, r in own.items() for n in (r.reached, r.number) if n)
-        self._places = {n: self.order.add(own[key]) for n, key in numbered if _counts(own[key])}
+        self._places = {n: self.order.add(own[key]) for n, key in numbered if not own[key].void}
         self._last_number = numbered[-1][0] if numbered else 0
         self._last_ended = 0.0
 

@@ -78,11 +78,15 @@ class Order:
     def __init__(self, patience: Patience) -> None:
         self._patience = patience
         self._last: Place | None = None
+        self._last_required: Place | None = None
         self._leads = 0
         self._given_up: set[str] = set()
 
     def add(self, record: Record) -> Place:
-        self._last = Place(record, self._last)
+        if record.may_be_outdated:  # it may never be claimed, so only its like wait for it
+            self._last = Place(record, self._last)
+        else:
+            self._last = self._last_required = Place(record, self._last_required)
         return self._last
 
     def wait(self, place: Place) -> Pausing[None]:

@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from a2a_flask import TaskState
-from tests.turn.mishaps import Crash, Interruption
+from tests.turn.mishaps import Crash, Interruption, retried
 from tests.turn.styles import GATHERED, THREADED, every_style, parallel_styles
 
 CALLS = {
@@ -193,6 +193,30 @@ def test_a_race_has_the_first_runs_winner_in_every_run(rig, style, shops, asks_a
     for _ in range(1 + asks_at_once):
         task = client.send("yes", task=task)
     assert (task.text, set(winners)) == ("Bought from south", {"south"})
+
+
+@pytest.mark.parametrize("style", [THREADED, GATHERED], ids=repr)
+def test_a_race_keeps_its_winner_in_a_retry_that_does_an_undone_step_anew(rig, style):
+    winners, divisors = [], [0, 1]
+
+    @style.function
+    async def quote(shop):
+        await style.until(lambda: shop == "south" or winners)
+        return shop
+
+    async def handler(turn):
+        async def enter(shop):
+            await style.sleep(0.02 * (shop == "south"))
+            return await style.step(turn, "quote", quote, shop)
+
+        turn.step("reserve", str, undo=str)
+        async with style.race(enter, ["north", "south"]) as shop:
+            winners.append(shop)
+        turn.step("divide", lambda: 1 / divisors.pop(0))
+        return shop
+
+    agent = rig(style.handler(handler))
+    assert retried(agent, agent.start()).text == "south"
 
 
 @every_style
