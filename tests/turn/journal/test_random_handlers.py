@@ -7,8 +7,10 @@ import pytest
 
 from a2a_flask import TaskState
 from tests.support.databases import ALL_KINDS
+from tests.turn.journal.random_handlers.nodes import Children, Step
+from tests.turn.journal.random_handlers.programs import Program
 from tests.turn.journal.random_handlers.rules import faults
-from tests.turn.journal.random_handlers.trials import Bench
+from tests.turn.journal.random_handlers.trials import MISHAPS, Bench
 
 
 @pytest.fixture
@@ -16,7 +18,9 @@ def trials(make_app, stack, any_database, request):
     """Plays so many seeds in a row. Each store has seeds of its own."""
     bench = Bench(make_app, stack, any_database)
     first = 1010 * ALL_KINDS.index(request.node.callspec.params["any_database"])
-    return lambda count, sound: (bench.play(first + n, sound) for n in range(count))
+    return lambda count, sound: (
+        bench.play(seed, Program(seed, sound)) for seed in range(first, first + count)
+    )
 
 
 def few_or_many(few, many):
@@ -38,3 +42,81 @@ def test_an_unsound_handler_is_right_or_fails_and_the_log_names_the_fix(trials, 
             ours = (r for r in caplog.records if getattr(r, "task_id", None) == trial.task.id)
             errors = [str(record.exc_info[1]) for record in ours if record.exc_info]
             assert any("in a step" in error for error in errors), str(trial)
+
+
+class Tampering:
+    """A true trial, canceled after two children and two steps, and ways to falsify it."""
+
+    def __init__(self, bench):
+        program = Program(0)
+        program.steps = {label: Step(label, "book", "arguments", undo="works") for label in "abc"}
+        children = Children("children", "fetch", ["wait", "wait"], [], "wait_any")
+        program.body, program.exposed = [children, *program.steps.values()], ["c"]
+        self.trial = bench.play(MISHAPS.index(("cancel",)), program)
+        self.endings, self.undoings = self.trial.endings, self.trial.world.undoings
+        self.children = self.endings[0].children
+        self.heard = self.trial.world.runs[-1].heard["children"]
+        lists = self.endings, self.undoings, self.children, self.heard
+        self._truths = [(each, each.copy()) for each in lists]
+
+    def restore(self):
+        for each, truth in self._truths:
+            each[:] = truth
+
+    def start_a_child_twice(self):
+        self.children.append(self.children[0])
+
+    def start_a_completed_child_in_a_retry(self):
+        self.endings.append(self.endings[0]._replace(state=TaskState.COMPLETED))
+
+    def leave_a_child_open(self):
+        self.children[0] = self.children[0][0], TaskState.WORKING
+
+    def hear_an_end_twice(self):
+        self.heard.append(self.heard[0])
+
+    def hear_in_another_order(self):
+        self.heard.reverse()
+
+    def skip_an_undo(self):
+        self.undoings.pop()
+
+    def repeat_an_undo(self):
+        self.undoings.append(self.undoings[-1])
+
+    def go_back_to_an_undo(self):
+        self.undoings.append(self.undoings[0])
+
+    def swap_two_undos(self):
+        self.undoings.reverse()
+
+    def undo_with_another_result(self):
+        self.undoings[0] = self.undoings[0]._replace(given="other")
+
+    def undo_a_completed_task(self):
+        self.endings[0] = self.endings[0]._replace(state=TaskState.COMPLETED)
+
+    def leave_the_cleanup_owed(self):
+        self.endings[0] = self.endings[0]._replace(owes=True)
+
+
+def test_a_false_trial_breaks_just_its_rule(make_app, stack):
+    tampering = Tampering(Bench(make_app, stack, "memory://"))
+    for tamper, rule in [
+        (Tampering.start_a_child_twice, "child started twice"),
+        (Tampering.start_a_completed_child_in_a_retry, "child started twice"),
+        (Tampering.leave_a_child_open, "child left open"),
+        (Tampering.hear_an_end_twice, "end heard twice"),
+        (Tampering.hear_in_another_order, "ends heard in another order"),
+        (Tampering.skip_an_undo, "not undone"),
+        (Tampering.repeat_an_undo, "undone twice"),
+        (Tampering.go_back_to_an_undo, "undone twice"),
+        (Tampering.swap_two_undos, "undone out of order"),
+        (Tampering.undo_with_another_result, "wrongly undone"),
+        (Tampering.undo_a_completed_task, "wrongly undone"),
+        (Tampering.leave_the_cleanup_owed, "still owes"),
+    ]:
+        tampering.restore()
+        assert faults(tampering.trial) == []
+        tamper(tampering)
+        assert {fault.partition(":")[0] for fault in faults(tampering.trial)} == {rule}, tamper

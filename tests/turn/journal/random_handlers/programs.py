@@ -30,6 +30,7 @@ class Program:
     """A random tree. An unsound one has a ``Waver`` or a shuffled ``Loop`` near its start."""
 
     def __init__(self, seed, sound=True):
+        self.sound = sound
         self._random = random.Random(seed)
         self._labels = (f"n{number}" for number in itertools.count())
         self._room = self._random.randint(5, 14)
@@ -40,8 +41,6 @@ class Program:
         self.wakes = Counter()
         self.wavering = None
         self._checkpoints = self._toss()
-        # A cleanup replays the handler, so an unsound one may never come to its undos.
-        self._undoes = sound
         self.body = self._block(4, 7, "vote", [], depth=0, in_step=False, caught=False)
         if not sound:
             self.body.insert(self._random.randint(0, 1), self._unsound())
@@ -60,7 +59,8 @@ class Program:
             weights |= {"nest": 3, "parallel": 4, "race": 2}
         if not in_step:
             weights |= {"ask": 3, "wake": 3, "timer": 1, "consult": 1, "children": 4}
-            weights |= {"undoable": 8 * self._undoes}
+            # A cleanup replays the handler, so an unsound one may never come to its undos.
+            weights |= {"undoable": 8 * self.sound}
         (kind,) = pick.choices(list(weights), list(weights.values()))
         if not caught:
             self.exposed.append(label)

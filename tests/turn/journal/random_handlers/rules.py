@@ -49,7 +49,7 @@ def _outcome(trial, right):
             yield f"wrong artifacts: {artifacts} for {sorted(right.artifacts)}"
     elif task.state is not TaskState.FAILED:
         yield f"never ends: {said and said.text}"
-    elif trial.sound:
+    elif trial.program.sound:
         yield f"sound, but failed: {said.text}"
 
 

@@ -18,7 +18,6 @@ from tests.turn.mishaps import retried
 from tests.turn.styles import STYLES
 
 from .nodes import DAY, answer_to
-from .programs import Program
 from .runs import Run, World, run_errand
 
 #: Seven of them and four styles, so any 28 seeds in a row have every pair.
@@ -45,10 +44,9 @@ class Ending(NamedTuple):
 class Trial:
     """One random handler, and the caller, the waker and the operator who see it to its end."""
 
-    def __init__(self, seed, sound, other_agent):
-        self.seed, self.sound = seed, sound
+    def __init__(self, seed, program, other_agent):
+        self.seed, self.program = seed, program
         self.style, self.mishaps = STYLES[seed % len(STYLES)], MISHAPS[seed % len(MISHAPS)]
-        self.program = Program(seed, sound)
         self.world = world = World(self.program, seed, other_agent)
         self._random = random.Random(seed)
         if "crashes" in self.mishaps:
@@ -180,8 +178,8 @@ class Bench:
         self._requests[turn.text].add(turn.task.id)
         return run_errand(turn, turn.text)
 
-    def play(self, seed, sound):
-        trial = self._trials[str(seed)] = Trial(seed, sound, self._other_agent)
+    def play(self, seed, program):
+        trial = self._trials[str(seed)] = Trial(seed, program, self._other_agent)
         self._requests.clear()
         trial.play(self._agent)
         trial.requests = dict(self._requests)
