@@ -51,6 +51,8 @@ ROWS = {
     "timers": workflows.timers,
     "long-handler": workflows.long_handler,
     "steps": workflows.steps,
+    "fan-out": workflows.fan_out,
+    "children": workflows.children,
     "celery": throughput.celery,
     "metrics": throughput.metrics,
     **{f"million-{name.lower()}": partial(large_store.million, k) for k, name in NAMES.items()},

@@ -47,6 +47,7 @@ class Sizes:
     parked_tasks: int = 100_000
     due_timers: int = 10_000
     steps: int = 10_000
+    children: int = 1000
     long_answer: int = 2000
     long_tasks: int = 50
     late_turn: int = 500
@@ -76,6 +77,7 @@ QUICK = Sizes(
     parked_tasks=200,
     due_timers=100,
     steps=200,
+    children=50,
     long_answer=100,
     long_tasks=3,
     late_turn=100,

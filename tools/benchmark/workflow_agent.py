@@ -1,6 +1,7 @@
-"""An agent with steps and waits. A wait's answer is the time at which its last run began."""
+"""An agent with steps, waits and children. A wait's answer is when its last run began."""
 
 import time
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from flask import Flask
@@ -8,6 +9,8 @@ from flask import Flask
 from a2a_flask import Agent
 
 agent = Agent("Flows", "Works in steps, and waits.")
+#: By task, how often this process has run a parent.
+runs = Counter()
 
 
 @agent.handler
@@ -26,7 +29,17 @@ def act(turn):
             return str(total)
         case ["ten", word]:
             return f"{count(turn, 10)} {word}"
+        case ["parent", size]:
+            runs[turn.task.id] += 1
+            children = [turn.spawn(str(number), skill="child") for number in range(int(size))]
+            total = sum(int(task.text) for task in turn.join(children))
+            return f"{total} {runs.pop(turn.task.id)}"
     return turn.message.parts
+
+
+@agent.skill(public=False)
+def child(turn):
+    return turn.text
 
 
 def count(turn, steps):

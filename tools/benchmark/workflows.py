@@ -1,7 +1,7 @@
-"""What waiting costs, how soon a wait ends, and how fast steps are."""
+"""What waiting costs, how soon a wait ends, and how fast steps and children are."""
 
 import importlib.util
-import itertools
+import json
 import random
 import subprocess
 import sys
@@ -32,6 +32,11 @@ from .wire import Line, answer_of, envelope, expect, saying
 TEN_STEPS = Load(
     [(envelope("SendMessage", saying("ten hi-@", message_id="m-@"), REQUEST_ID), "10 hi-@")]
 )
+HANDFUL = 5
+DBOS = "DBOS on SQLite in WAL mode"
+#: How many children its queue runs at once, and the seconds between its polls and the parent's.
+#: With the defaults, no limit and one second, it would mostly wait.
+DBOS_QUEUES = [(None, 0.01), (None, 0.1), (8, 0.01), (32, 0.05)]
 
 
 class Flows:
@@ -83,6 +88,14 @@ class Flows:
     def send_milliseconds(self, calls):
         with Line(self.server) as line:
             return [line.echo("hi") and line.seconds * 1000 for _ in range(calls)]
+
+    def fan_out(self, count):
+        """Return the seconds that a parent of so many children took, and how often it ran."""
+        with Line(self.server) as line:
+            (answer,) = answer_of(line.call("SendMessage", saying(f"parent {count}"))["task"])
+        total, runs = map(int, answer["text"].split())
+        expect(total, sum(range(count)), "the sum of the children's answers")
+        return line.seconds, runs
 
     def _in_phase(self, task_id, phase):
         return eventually(lambda: (row := self.store.task(task_id)).phase is phase and row)
@@ -183,16 +196,24 @@ def long_handler(rig):
     yield compare(work, "µs", long, "in one of 100", short, ("≤", 1.5))
 
 
-def steps(rig):
+def _dbos(rig):
+    """Return a function that measures some work of ``dbos_workflows``, in a new database."""
     if not importlib.util.find_spec("dbos"):
         raise Unavailable("dbos is not installed")
-    server, sizes, numbers = Flows(rig).server, rig.sizes, itertools.count()
+
+    def rate(work, *arguments):
+        path = rig.folder / f"dbos-{new_id()}.db"
+        command = [sys.executable, "-m", "tools.benchmark.dbos_workflows", path, work]
+        return float(subprocess.check_output([*command, *map(json.dumps, arguments)], cwd=ROOT))
+
+    return rate
+
+
+def steps(rig):
+    their_rate, server, sizes = _dbos(rig), Flows(rig).server, rig.sizes
 
     def dbos(threads):
-        path = rig.folder / f"dbos-{next(numbers)}.db"
-        command = [sys.executable, "-m", "tools.benchmark.dbos_steps", path]
-        command += [str(threads), str(sizes.load_seconds)]
-        return 10 * float(subprocess.check_output(command, cwd=ROOT))
+        return 10 * their_rate("steps", threads, sizes.load_seconds)
 
     def ours_alone():
         return 10 * replies_per_second(server.url, TEN_STEPS, 1, sizes.load_seconds)
@@ -207,7 +228,38 @@ def steps(rig):
         lambda: max(map(dbos, sizes.connections)),
     )
     theirs = list(map(max, their_lone, their_crowd))
-    beside = "DBOS on SQLite in WAL mode"
-    yield compare("Steps, in tasks of ten", "/s", ours, beside, theirs, ("≥", 10))
-    yield compare("The floor of steps, in tasks of ten", "/s", floor, beside, theirs)
-    yield compare("Steps, one task of ten at a time", "/s", lone, beside, their_lone)
+    yield compare("Steps, in tasks of ten", "/s", ours, DBOS, theirs, ("≥", 10))
+    yield compare("The floor of steps, in tasks of ten", "/s", floor, DBOS, theirs)
+    yield compare("Steps, one task of ten at a time", "/s", lone, DBOS, their_lone)
+
+
+def fan_out(rig):
+    flows, many, runs = Flows(rig), rig.sizes.children, []
+    few = many // 10
+
+    def milliseconds_a_child(count):
+        seconds, times_run = flows.fan_out(count)
+        if count == many:
+            runs.append(times_run)
+        return seconds / count * 1000
+
+    flows.fan_out(few)
+    large, small = take_turns(
+        min(FEWER_ROUNDS, rig.sizes.rounds),
+        partial(milliseconds_a_child, many),
+        lambda: median(milliseconds_a_child(few) for _ in range(5)),
+    )
+    work, most = f"Runs of a parent of {many:,} children, at most", max(runs)
+    yield Figure(work, str(most), str(HANDFUL), "", most / HANDFUL, ("≤", 1))
+    yield compare(f"A child among {many:,}", "ms", large, f"among {few:,}", small, ("≤", 1.5))
+
+
+def children(rig):
+    their_rate, flows, count = _dbos(rig), Flows(rig), rig.sizes.children
+    flows.fan_out(10)
+    ours, theirs = take_turns(
+        min(FEWER_ROUNDS, rig.sizes.rounds),
+        lambda: count / flows.fan_out(count)[0],
+        lambda: max(their_rate("children", count, *queue) for queue in DBOS_QUEUES),
+    )
+    yield compare(f"Children, of a parent of {count:,}", "/s", ours, DBOS, theirs, ("≥", 3))
