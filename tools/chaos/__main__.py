@@ -54,12 +54,14 @@ def _figures(result):
     history = result.history
     rows = [stored.row for stored in history.tasks.values()]
     return {
-        "tasks": _tally(Counter(str(row.state) for row in rows)),
+        "tasks": _tally(Counter(str(row.state) for row in rows if not row.parent)),
+        "children": _tally(Counter(str(row.state) for row in rows if row.parent)),
         "faults": _tally(result.faults),
         "tasks whose last turn ran again": sum(row.attempt > 1 for row in rows),
         "cancels acknowledged": sum(job.cancel_acknowledged for job in history.jobs),
         "wakes acknowledged": sum(len(job.wakes) for job in history.jobs),
         "steps committed": sum(k == "returned" for w in history.witnessed.values() for k, _ in w),
+        "undos called": sum(len(w.get(("undid", "steps"), ())) for w in history.witnessed.values()),
         **{
             f"{worker}, {measure}": "{:.1f} to {:.1f}".format(*early_and_late(samples, measure))
             for worker, samples in result.samples.items()

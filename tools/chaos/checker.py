@@ -1,13 +1,14 @@
 """The guarantees, as rules that a history keeps or breaks."""
 
-from collections import defaultdict
-from itertools import accumulate, pairwise
+from collections import Counter, defaultdict
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from a2a_flask import Task, TaskState
 from a2a_flask.protocol.fold import fold, state_after
 from a2a_flask.protocol.messages import Role
 from a2a_flask.protocol.states import AT_REST, TRANSITIONS
+from a2a_flask.store.records import OWING_PHASES
 
 
 class Violation(NamedTuple):
@@ -17,9 +18,10 @@ class Violation(NamedTuple):
 
 
 def check(history):
-    in_context = defaultdict(list)
+    in_context, children_of = defaultdict(list), defaultdict(list)
     for stored in history.tasks.values():
-        in_context[stored.row.context_id].append(stored)
+        row = stored.row
+        (children_of[row.parent] if row.parent else in_context[row.context_id]).append(stored)
     violations = []
     for job in history.jobs:
         broken = [("served", error) for error in job.errors]
@@ -30,6 +32,10 @@ def check(history):
                 broken += rule(job, stored)
             witnessed = history.witnessed.get(job.context_id, {})
             broken += [*_steps(witnessed), *_wakes(job, stored, witnessed)]
+            children = children_of[stored.row.id]
+            broken += [fault for child in children for fault in _log(job, child)]
+            broken += [*_children(stored, children, witnessed), *_ends(stored, children, witnessed)]
+            broken += _undos(stored, witnessed)
             broken += _webhook(stored, deliveries) if job.has_webhook else []
         violations += [Violation(rule, job.context_id, detail) for rule, detail in broken]
     return violations
@@ -112,6 +118,67 @@ def _wakes(job, stored, witnessed):
         excused = not acknowledged or not (received or stored.row.state is TaskState.COMPLETED)
         if len(acknowledged) > 1 or len(received) > 1 or not (excused or received == acknowledged):
             yield "wake once", f"{name} acknowledged {acknowledged}, and received {received}"
+
+
+def _of_kind(witnessed, kind):
+    return {name: values for (each, name), values in witnessed.items() if each == kind}
+
+
+def _children(parent, children, witnessed):
+    """A child's request starts with its number."""
+    ids = defaultdict(list)
+    for child in children:
+        ids[child.events[0].history[0].text.split()[0]].append(child.row.id)
+        if parent.row.state.ended and not child.row.state.ended:
+            yield "no orphan", f"the parent has ended, and {child.row.id} is {child.row.state}"
+    spawned = _of_kind(witnessed, "spawned")
+    for number in ids.keys() | spawned.keys():
+        given = set(spawned.get(number, ()))
+        if len(ids[number]) != 1 or not given <= set(ids[number]):
+            yield "child once", f"child {number} is stored as {ids[number]}, and runs got {given}"
+
+
+def _ends(parent, children, witnessed):
+    """An end is heard as a child's id, and the id and state of the task that came with it."""
+    true = {
+        (child.row.id, child.row.id, child.row.state.name)
+        for child in children
+        if child.row.state.ended
+    }
+    heard = Counter()
+    for place, ends in _of_kind(witnessed, "heard").items():
+        heard.update(distinct := set(map(tuple, ends)))
+        if len(distinct) > 1:
+            yield "end once", f"in place {place}, runs heard of {distinct}"
+    if wrong := heard - Counter(true):
+        yield "end once", f"{list(wrong)} were heard again, or never happened"
+    if parent.row.state is TaskState.COMPLETED and (unheard := true - heard.keys()):
+        yield "end once", f"{unheard} were not heard"
+
+
+def _undos(stored, witnessed):
+    """The steps that have an undo are done in the order of their names."""
+    calls = sorted(witnessed.get(("undid", "steps"), []))
+    if stored.row.phase in OWING_PHASES:
+        yield "undo once", "the task still owes its cleanup"
+    is_due = stored.row.state.ended and stored.row.state is not TaskState.COMPLETED
+    returned = {n: v for n, v in _of_kind(witnessed, "returned").items() if n.startswith("book")}
+    undone = []
+    for name, repeats in groupby(calls, lambda call: call[2]):
+        _, cleanups, _, values = zip(*repeats, strict=True)
+        # A cleanup that is lost leaves the next one to repeat the undo that was in flight.
+        if name in undone or len(set(cleanups)) < len(cleanups):
+            yield "undo once", f"{name} was undone again, in {calls}"
+        # A step can be committed, and its run end before it returns.
+        results = returned.get(name) or witnessed.get(("ran", name), [])
+        if not (is_due and set(values) <= set(results)):
+            yield "undo once", f"{name} gave {results} and was undone with {values}"
+        undone.append(name)
+    if is_due and (left := returned.keys() - set(undone)):
+        yield "undo once", f"{sorted(left)} were not undone"
+    order = [name for name in dict.fromkeys(undone) if name in returned]
+    if order != sorted(order, reverse=True):
+        yield "last first", f"the steps were undone as {order}"
 
 
 def _webhook(stored, deliveries):

@@ -32,7 +32,7 @@ class Errand:
 
     def run(self):
         kinds = [self.send, self.stream, self.subscribe, self.reply, self.cancel, self.twins]
-        kinds += [self.workflow] * 2
+        kinds += [self.workflow, self.family] * 2
         try:
             self._random.choice(kinds)()
         except Exception as error:
@@ -60,12 +60,7 @@ class Errand:
     def cancel(self):
         """It races with the turn's chunks, with its end, or with nothing in a paused task."""
         text = "ask" if self._random.random() < 0.2 else self._count()
-        task = self._ask("send", text, wait=False, **self._opening)
-        time.sleep(self._random.uniform(0, 0.2))
-        with suppress(TaskNotCancelableError):
-            self._ask("cancel", task)
-            self.job.cancel_acknowledged = True
-        self._ask("get_task", task)
+        self._send_and_cancel(text, 0.2)
 
     def twins(self):
         self._twice(self._count(), **self._opening)
@@ -86,6 +81,24 @@ class Errand:
         if task.state is TaskState.INPUT_REQUIRED:
             self.job.keys = 2
             self._follow("stream", "Yes", task=task)
+
+    def family(self):
+        """A parent of up to 12 children, which three times in four has steps to undo."""
+        hears_by = self._random.choice(["join", "wait_any"])
+        ending = self._random.choice(["completes", "fails", "deserts", "is canceled"])
+        text = f"{self._count(['family', 'async-family'])} {hears_by}"
+        if ending == "is canceled":
+            self._send_and_cancel(f"{text} completes", 0.5)
+        else:
+            self._follow("stream", f"{text} {ending}", **self._opening)
+
+    def _send_and_cancel(self, text, longest_delay):
+        task = self._ask("send", text, wait=False, **self._opening)
+        time.sleep(self._random.uniform(0, longest_delay))
+        with suppress(TaskNotCancelableError):
+            self._ask("cancel", task)
+            self.job.cancel_acknowledged = True
+        self._ask("get_task", task)
 
     def _wake(self, task, name, value):
         def answered():

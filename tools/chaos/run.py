@@ -10,7 +10,7 @@ from typing import NamedTuple
 from a2a_flask import Client
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
-from a2a_flask.store.records import NEVER, Phase
+from a2a_flask.store.records import NEVER, OWING_PHASES, Phase
 from tests.support.servers import serving
 from tests.support.waiting import eventually
 from tools.chaos.clients import Errand
@@ -91,6 +91,6 @@ def _supervise_until(done, cluster):
 
 def _owed(store):
     # A recovered turn moves from running to waiting and back, so one look at each could miss it.
-    phases = (Phase.RUNNING, Phase.WAITING, Phase.PARKED, Phase.RUNNING)
+    phases = (Phase.RUNNING, Phase.WAITING, Phase.PARKED, *OWING_PHASES) * 2
     turns = any(store.in_phase(AGENT, phase, None, 1) for phase in phases)
     return turns or store.webhooks.due(AGENT, NEVER, (), 1)

@@ -16,6 +16,9 @@ FAULTS = {**dict.fromkeys(SETUPS, 5), "sqlite": 4, "celery": 6}
 def test_the_guarantees_hold_under_faults(tmp_path, setup):
     result = run(tmp_path, setup, seed=1, tasks=100, faults=FAULTS[setup], workers=1)
     assert check(result.history) == []
-    assert (len(result.history.tasks), len(result.faults)) == (100, FAULTS[setup])
+    parents = [stored.row.parent for stored in result.history.tasks.values()]
+    assert (parents.count(""), len(result.faults)) == (100, FAULTS[setup])
+    assert any(parents)
+    assert any(("undid", "steps") in each for each in result.history.witnessed.values())
     assert any(job.wakes for job in result.history.jobs)
     assert result.posts["refused"]

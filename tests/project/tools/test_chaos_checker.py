@@ -1,6 +1,7 @@
 """The checker can fail: on a store without conditional writes, and on each kind of bad history."""
 
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from a2a_flask.log import notes
 from a2a_flask.protocol.fold import fold
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
+from a2a_flask.store.records import Phase
 from a2a_flask.store.sql.store import SqlStore
 from a2a_flask.testing import connect, pass_time, shutdown
 from tests.support.scripted import counted
@@ -200,3 +202,103 @@ def test_a_false_history_breaks_just_its_rule(make_app, new_database, tamper, ru
     assert check(tampering.history) == []
     tamper(tampering)
     assert broken_rules(tampering.history) == ({rule} if rule else set())
+
+
+class FamilyTampering:
+    """A true history of a parent that failed after three children, and ways to falsify it."""
+
+    def __init__(self, history):
+        self.history, self.witnessed = history, history.witnessed["context"]
+        self.parent, self.child, *_ = sorted(history.tasks.values(), key=lambda s: s.row.parent)
+        self.undos = self.witnessed["undid", "steps"]
+
+    def start_a_child_twice(self):
+        self.history.tasks["twin"] = replace(self.child, row=self.child.row._replace(id="twin"))
+
+    def give_a_run_another_child(self):
+        self.witnessed["spawned", "0"].append("other")
+
+    def leave_a_child_open(self):
+        self.child.events.pop()
+        self.child.seqs.pop()
+        self.child.row = self.child.row._replace(
+            state=fold(None, self.child.events).state, seq=len(self.child.seqs)
+        )
+        for place in "012":
+            del self.witnessed["heard", place]
+
+    def hear_an_end_twice(self):
+        self.witnessed["heard", "3"] = self.witnessed["heard", "0"]
+
+    def hear_another_end_in_a_later_run(self):
+        self.witnessed["heard", "0"] += self.witnessed.pop(("heard", "2"))
+
+    def hear_a_false_end(self):
+        for end in self.witnessed["heard", "0"]:
+            end[2] = "FAILED"
+
+    def skip_an_undo(self):
+        del self.undos[1]
+
+    def repeat_an_undo(self):
+        self.undos.append(self.undos[-1])
+
+    def repeat_a_committed_undo_after_a_crash(self):
+        self.undos.append([self.undos[-1][0] + 1, "next cleanup", *self.undos[0][2:]])
+
+    def repeat_the_undo_in_flight_after_a_crash(self):
+        self.undos.append([self.undos[-1][0] + 1, "next cleanup", *self.undos[-1][2:]])
+
+    def undo_with_another_result(self):
+        self.undos[0][3] += 1
+
+    def swap_two_undos(self):
+        self.undos[0][0], self.undos[1][0] = self.undos[1][0], self.undos[0][0]
+
+    def leave_the_cleanup_owed(self):
+        self.parent.row = self.parent.row._replace(phase=Phase.OWING)
+
+
+@pytest.fixture
+def family_history(stack, new_database, tmp_path):
+    def play(ending):
+        app = create_app(A2A_DATABASE_URL=(url := new_database()), WITNESS=tmp_path / ending)
+        stack.callback(shutdown, app)
+        with connect(app) as client:
+            client.send(f"family 3 0 wait_any {ending}", context_id="context", wait=False)
+        pass_time(app, 0)
+        witnessed = read_witness(tmp_path / ending)
+        history = History([Job("context", counted(3))], read_tasks(url), {}, witnessed)
+        assert check(history) == []
+        return history
+
+    return play
+
+
+def test_a_false_history_of_a_family_breaks_just_its_rule(family_history):
+    true = family_history("fails")
+    for tamper, rule in [
+        (FamilyTampering.start_a_child_twice, "child once"),
+        (FamilyTampering.give_a_run_another_child, "child once"),
+        (FamilyTampering.leave_a_child_open, "no orphan"),
+        (FamilyTampering.hear_an_end_twice, "end once"),
+        (FamilyTampering.hear_another_end_in_a_later_run, "end once"),
+        (FamilyTampering.hear_a_false_end, "end once"),
+        (FamilyTampering.skip_an_undo, "undo once"),
+        (FamilyTampering.repeat_an_undo, "undo once"),
+        (FamilyTampering.repeat_a_committed_undo_after_a_crash, "undo once"),
+        (FamilyTampering.repeat_the_undo_in_flight_after_a_crash, None),
+        (FamilyTampering.undo_with_another_result, "undo once"),
+        (FamilyTampering.swap_two_undos, "last first"),
+        (FamilyTampering.leave_the_cleanup_owed, "undo once"),
+    ]:
+        tamper(FamilyTampering(history := deepcopy(true)))
+        assert broken_rules(history) == ({rule} if rule else set()), tamper.__name__
+
+
+def test_a_completed_parent_has_heard_of_every_end_and_undone_nothing(family_history):
+    history = family_history("completes")
+    witnessed = history.witnessed["context"]
+    del witnessed["heard", "2"]
+    witnessed["undid", "steps"] = [[0, "cleanup", "book 3", witnessed["returned", "book 3"][0]]]
+    assert broken_rules(history) == {"end once", "undo once"}
