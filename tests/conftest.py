@@ -12,7 +12,9 @@ from tests.support.databases import ALL_KINDS, SHARED_KINDS, fresh_database
 from tests.support.scripted import scripted_agent
 from tests.support.servers import Gunicorn, serving
 
-pytest_plugins = ["tests.support.deployments", "tests.support.handlers", "tests.support.quick"]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("deployments", "handlers", "matrix", "quick")
+]
 
 
 def pytest_configure():
@@ -22,9 +24,15 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
-def pytest_collection_finish():
-    # Every full collection would search all the modules and test items for garbage.
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # Modules and test items are never garbage, so no time goes on searching them, now or later.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

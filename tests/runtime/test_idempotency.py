@@ -9,6 +9,7 @@ from a2a_flask.testing import connect
 from tests.support import wire
 
 
+@pytest.mark.whole_matrix
 def test_racing_sends_with_one_key_are_one_send_across_processes(
     start, client_of, bystander, stage, in_thread, shared_database
 ):

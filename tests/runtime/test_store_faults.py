@@ -161,6 +161,7 @@ def test_a_caller_is_not_left_waiting_for_a_turn_that_cannot_be_saved(
     assert first["task"]["id"] in last["error"]["message"]
 
 
+@pytest.mark.whole_matrix
 def test_commits_whose_acknowledgements_are_lost_count_once(
     local_app, stage, monkeypatch, any_database
 ):

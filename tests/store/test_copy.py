@@ -110,7 +110,15 @@ def urls(new_database):
     return new_database(), new_database()
 
 
-@pytest.mark.parametrize(("origin", "goal"), list(itertools.product(SHARED_KINDS, repeat=2)))
+#: Reading and writing are independent, so it is enough that each kind is read and written once.
+RING = list(itertools.pairwise([*SHARED_KINDS, SHARED_KINDS[0]]))
+PAIRS = [
+    pytest.param(*pair, marks=() if pair in RING else pytest.mark.slow)
+    for pair in itertools.product(SHARED_KINDS, repeat=2)
+]
+
+
+@pytest.mark.parametrize(("origin", "goal"), PAIRS)
 def test_everything_arrives_as_it_was(copy, open_at, new_database, origin, goal):
     urls = new_database(origin), new_database(goal)
     source, target = map(open_at, urls)

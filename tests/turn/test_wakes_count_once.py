@@ -61,6 +61,7 @@ def test_a_key_counts_for_each_task(rig):
     assert [settled(agent, task).data for task in tasks] == [["ann"], ["ann"]]
 
 
+@pytest.mark.whole_matrix
 def test_racing_wakes_all_count_once_each(rig, any_database):
     voters = [f"voter {number}" for number in range(6)]
     agent = rig(ballot(len(voters) + 1), A2A_DATABASE_URL=any_database)
@@ -77,6 +78,7 @@ def test_racing_wakes_all_count_once_each(rig, any_database):
     assert (sorted(counted), last) == (voters, "last")
 
 
+@pytest.mark.whole_matrix
 def test_of_racing_wakes_with_no_key_one_counts(rig, any_database):
     agent = rig(ballot(1), A2A_DATABASE_URL=any_database)
     task = agent.start()

@@ -74,6 +74,7 @@ def texts(task):
     return [artifact.text for artifact in task.artifacts]
 
 
+@pytest.mark.whole_matrix
 def test_what_the_release_stored_opens_whole_and_goes_on(installation, shared_database, serve):
     receiver = Receiver(lambda: 503)
     webhook = TaskPushNotificationConfig(url=serve(receiver), token=TOKEN)

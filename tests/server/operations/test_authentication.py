@@ -31,6 +31,7 @@ def whoami():
 
 
 @pytest.mark.parametrize("kind", SCHEMES)
+@pytest.mark.whole_matrix
 def test_the_client_puts_a_token_where_the_card_says(reach, make_app, dialect, kind):
     agent = whoami()
     agent.authenticate(SCHEMES[kind])({"t0k=en": "alice"}.get)

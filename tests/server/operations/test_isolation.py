@@ -74,6 +74,7 @@ def outcome(reach, client, task):
         return type(error), error.message, list(error.metadata)
 
 
+@pytest.mark.whole_matrix
 def test_no_operation_tells_anothers_task_from_none(parties):
     owner, strangers = parties
     task = owner.send("secret", webhook=HOOK)
@@ -88,6 +89,7 @@ def test_no_operation_tells_anothers_task_from_none(parties):
     assert [hook.id for hook in owner.list_webhooks(task)] == [HOOK.id]
 
 
+@pytest.mark.whole_matrix
 def test_contexts_references_and_keys_are_each_callers_own(parties):
     owner, strangers = parties
     task = owner.send("secret")

@@ -56,6 +56,7 @@ def test_a_page_size_out_of_range_is_refused(client, size):
         list(client.list_tasks(context_id="c", page_size=size))
 
 
+@pytest.mark.whole_matrix
 def test_paging_survives_tied_timestamps(make_app, any_database, monkeypatch):
     stop_clock(monkeypatch)
     with connect(make_app(A2A_DATABASE_URL=any_database), caller="alice") as client:

@@ -111,6 +111,7 @@ def test_the_same_reply_to_ask_is_a_repeat_for_as_long_as_the_task_is_kept(make_
         assert client.send(reply(), task=first.id) == done
 
 
+@pytest.mark.whole_matrix
 def test_twins_that_race_or_find_the_task_running_are_one_reply(make_app, any_database, stack):
     go_on, together = threading.Event(), threading.Barrier(4)
 

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
+
 from a2a_flask import Part, TaskState
 from a2a_flask.testing import connect
 from tests.support.scripted import counted
 
 
+@pytest.mark.whole_matrix
 def test_the_main_job_runs_on_every_store(make_app, any_database):
     with connect(make_app(A2A_DATABASE_URL=any_database), caller="Zoë\x00") as client:
         asked = client.send("ask", context_id="ctx \x00😀")
@@ -19,6 +22,7 @@ def test_the_main_job_runs_on_every_store(make_app, any_database):
         assert list(listed) == [canceled, streamed, answered]
 
 
+@pytest.mark.whole_matrix
 def test_a_message_of_the_largest_size_is_stored_whole(make_app, any_database):
     file = Part(raw=bytes(range(256)) * 30_000)
     with connect(make_app(A2A_DATABASE_URL=any_database)) as client:

@@ -168,6 +168,7 @@ def test_a_closed_stream_leaves_its_task_running(client):
 
 
 @pytest.mark.parametrize("task_id", ["nope", "x\x00y", "é😀", "a b?c#d%"])
+@pytest.mark.whole_matrix
 def test_an_unknown_task_is_not_found(client, task_id):
     for operation in (client.get_task, client.cancel, client.subscribe):
         with pytest.raises(p.TaskNotFoundError):
