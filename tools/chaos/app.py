@@ -12,6 +12,7 @@ from flask import Flask, current_app, request
 from a2a_flask import Agent, Failed, TaskState
 from a2a_flask.protocol.errors import UnavailableError
 from tests.support.scripted import act
+from tools.chaos.checker import RETRIES
 
 #: A wake races with this wait's timeout.
 RACE_SECONDS = 0.3
@@ -121,7 +122,9 @@ def family(turn, size, pause, hears_by, ending):
             yield child, task
 
     book("book 1")
-    children = [turn.spawn(f"{number} {pause}", skill="word") for number in range(size)]
+    # Only the parent's cleanup can end the children that it deserts.
+    work = "never" if ending == "deserts" else pause
+    children = [turn.spawn(f"{number} {work}", skill="word") for number in range(size)]
     for number, child in enumerate(children):
         witness.note("spawned", str(number), child.id)
     book("book 2")
@@ -144,6 +147,8 @@ async def async_family(turn, *arguments):
 
 def word(turn):
     number, pause = turn.text.split()
+    if pause == "never":
+        turn.wait_for("nobody")
     turn.sleep(float(pause) * (int(number) % 4))
     return f"{number} "
 
@@ -169,8 +174,8 @@ def create_app(**config):
     app.config.from_prefixed_env()
     app.config.update(config)
     agent = Agent("Scripted", "Does as it is told.")
-    agent.handler(retries=1)(handle)
-    agent.skill(public=False, retries=1)(word)
+    agent.handler(retries=RETRIES)(handle)
+    agent.skill(public=False, retries=RETRIES)(word)
     app.register_blueprint(agent.blueprint)
 
     @app.post("/wake/<task_id>/<name>")

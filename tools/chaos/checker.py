@@ -10,6 +10,10 @@ from a2a_flask.protocol.messages import Role
 from a2a_flask.protocol.states import AT_REST, TRANSITIONS
 from a2a_flask.store.records import OWING_PHASES
 
+RETRIES = 1
+#: A turn that keeps dying beside others gets up to four attempts, to tell who is to blame.
+MOST_ATTEMPTS = max(RETRIES + 1, 4)
+
 
 class Violation(NamedTuple):
     rule: str
@@ -65,6 +69,8 @@ def _log(job, stored):
             yield "one writer", f"the log goes from {before} to {after}"
     if row.state is not states[-1]:
         yield "one writer", f"the row says {row.state}, and the log {states[-1]}"
+    if row.attempt > MOST_ATTEMPTS:
+        yield "few attempts", f"the last turn of {row.id} had {row.attempt}"
 
 
 def _sightings(job, stored):

@@ -148,6 +148,12 @@ class Tampering:
     def leave_a_hole_in_the_log(self):
         self.stored.seqs[-1] += 1
 
+    def run_it_four_times(self):
+        self.stored.row = self.stored.row._replace(attempt=4)
+
+    def run_it_five_times(self):
+        self.stored.row = self.stored.row._replace(attempt=5)
+
     def acknowledge_a_cancel(self):
         self.job.cancel_acknowledged = True
 
@@ -185,6 +191,8 @@ class Tampering:
         (Tampering.swap_two_events, "stored in order"),
         (Tampering.show_a_task_that_never_was, "stored in order"),
         (Tampering.leave_a_hole_in_the_log, "stored in order"),
+        (Tampering.run_it_four_times, None),
+        (Tampering.run_it_five_times, "few attempts"),
         (Tampering.acknowledge_a_cancel, "cancel"),
         (Tampering.expect_another_answer, "one writer"),
         (Tampering.fail_a_request, "served"),
