@@ -7,15 +7,17 @@ import pytest
 
 from a2a_flask import TaskState
 from tests.support.databases import ALL_KINDS
-from tests.turn.journal.random_handlers.nodes import Children, Step
+from tests.turn.journal.random_handlers.nodes import Children, Delegate, Step
 from tests.turn.journal.random_handlers.programs import Program
 from tests.turn.journal.random_handlers.rules import faults
 from tests.turn.journal.random_handlers.trials import MISHAPS, Bench
 
 
 @pytest.fixture
-def trials(make_app, stack, any_database, request):
+def trials(make_app, stack, any_database, request, monkeypatch):
     """Plays so many seeds in a row. Each store has seeds of its own."""
+    # A run that has strayed waits a second for each name that it leaves out.
+    monkeypatch.setattr("a2a_flask.testing._PATIENCE_SECONDS", 40)
     bench = Bench(make_app, stack, any_database)
     first = 1010 * ALL_KINDS.index(request.node.callspec.params["any_database"])
     return lambda count, sound: (
@@ -51,17 +53,25 @@ class Tampering:
         program = Program(0)
         program.steps = {label: Step(label, "book", "arguments", undo="works") for label in "abc"}
         children = Children("children", "fetch", ["wait", "wait"], [], "wait_any")
-        program.body, program.exposed = [children, *program.steps.values()], ["c"]
+        program.body = [Delegate("d", asks=False), children, *program.steps.values()]
+        program.exposed = ["c"]
         self.trial = bench.play(MISHAPS.index(("cancel",)), program)
         self.endings, self.undoings = self.trial.endings, self.trial.world.undoings
         self.children = self.endings[0].children
         self.heard = self.trial.world.runs[-1].heard["children"]
-        lists = self.endings, self.undoings, self.children, self.heard
+        (self.delegated,) = self.trial.requests.values()
+        lists = self.endings, self.undoings, self.children, self.heard, self.delegated
         self._truths = [(each, each.copy()) for each in lists]
 
     def restore(self):
         for each, truth in self._truths:
             each[:] = truth
+
+    def delegate_twice(self):
+        self.delegated.append(TaskState.CANCELED)
+
+    def leave_a_delegation_open(self):
+        self.delegated[0] = TaskState.WORKING
 
     def start_a_child_twice(self):
         self.children.append(self.children[0])
@@ -103,6 +113,8 @@ class Tampering:
 def test_a_false_trial_breaks_just_its_rule(make_app, stack):
     tampering = Tampering(Bench(make_app, stack, "memory://"))
     for tamper, rule in [
+        (Tampering.delegate_twice, "delegated twice"),
+        (Tampering.leave_a_delegation_open, "delegation left open"),
         (Tampering.start_a_child_twice, "child started twice"),
         (Tampering.start_a_completed_child_in_a_retry, "child started twice"),
         (Tampering.leave_a_child_open, "child left open"),

@@ -11,7 +11,7 @@ from .runs import Undisturbed
 def faults(trial):
     right = Undisturbed(trial.program, trial.world.winners)
     found = [*trial.world.faults, *_outcome(trial, right), *_steps(trial)]
-    found += [*_children(trial), *_hearing(trial.world)]
+    found += [*_delegations(trial), *_children(trial), *_hearing(trial.world)]
     for retries, ending in enumerate(trial.endings):
         found += _undos(trial.world, retries, ending)
     return found
@@ -26,13 +26,15 @@ def _outcome(trial, right):
     task, said = trial.task, trial.task.status.message
     children = {request for ending in trial.endings for request, _ in ending.children}
     questions = [each for each in trial.questions if each.removesuffix("?") not in children]
+    for request, states in trial.requests.items():
+        if len(states) > 1 and questions.count(f"{request}?") > 1:  # it was delegated anew
+            questions.remove(f"{request}?")
     done = {
         "question": (_steady(questions), _steady(right.questions)),
         "delegation": (list(trial.requests), right.requests),
         "child": (children, right.children),
         "effect": (effects(trial.world), effects(right.world)),
     }
-    yield from (f"delegated twice: {r}" for r, ids in trial.requests.items() if len(ids) > 1)
     for what, (got, wanted) in done.items():
         yield from (f"wrong {what}: {each}" for each in Counter(got) - Counter(wanted))
 
@@ -72,6 +74,15 @@ def _steps(trial):
             yield f"several keys: {step}"
     owners = Counter(key for each in keys.values() for key in each)
     yield from (f"shared key: {key}" for key, count in owners.items() if count > 1)
+
+
+def _delegations(trial):
+    """A retry may delegate anew only what the failed task's cleanup has canceled."""
+    for request, states in trial.requests.items():
+        if len(states) > 1 + min(trial.world.retries, states.count(TaskState.CANCELED)):
+            yield f"delegated twice: {request}"
+        if not all(state.ended for state in states):
+            yield f"delegation left open: {request}"
 
 
 def _children(trial):

@@ -14,6 +14,7 @@ from a2a_flask.protocol.messages import WAITING
 from a2a_flask.store.base import PAGE
 from a2a_flask.store.records import OWING_PHASES, Search
 from tests.support.handlers import Rig
+from tests.support.servers import serving
 from tests.turn.mishaps import retried
 from tests.turn.styles import STYLES
 
@@ -55,7 +56,9 @@ class Trial:
             world.outage = self._random.choice(self.program.exposed)
         if "cancel" in self.mishaps:  # late, so that there is something to undo
             world.cancel_at = self._random.choice(self.program.exposed[-4:])
-        self.questions, self.requests, self._woken = [], {}, Counter()
+        self.questions, self._woken = [], Counter()
+        #: By request, the state of each task that it made on the other agent.
+        self.requests = {}
         self.endings = []
         self.was_canceled = False
 
@@ -158,7 +161,9 @@ class Bench:
         other = Agent("Other", "May ask.")
         other.handler(self._take_over)
         other_app = make_app(other, A2A_DATABASE_URL="memory://")
-        self._other_agent = stack.enter_context(testing.connect(other_app))
+        # A cleanup whose replay strays has no client, and sends its cancel to the agent's address.
+        url = stack.enter_context(serving(other_app))
+        self._other_agent = stack.enter_context(testing.connect(other_app, url=url))
 
         agent = Agent("Test", "Under test.")
         agent.handler(retries=4)(self._handle)
@@ -182,5 +187,8 @@ class Bench:
         trial = self._trials[str(seed)] = Trial(seed, program, self._other_agent)
         self._requests.clear()
         trial.play(self._agent)
-        trial.requests = dict(self._requests)
+        trial.requests = {
+            request: [self._other_agent.get_task(each).state for each in ids]
+            for request, ids in self._requests.items()
+        }
         return trial
