@@ -239,6 +239,13 @@ class Record(Struct, omit_defaults=True):
     #: What only its kind of call needs.
     detail: dict[str, Any] = {}
 
+    def reopened(self) -> "Record":
+        """Return a step's record without its setback. It keeps its slot, and so its key."""
+        if self.value:  # it was done, though too late for its timeout
+            return structs.replace(self, cut=0, setback=False)
+        kept = ("name", "inputs", "within", "branch", "lag", "after", "undo", "detail")
+        return Record(**{name: getattr(self, name) for name in kept})
+
 
 _read_record: Final = msgspec.json.Decoder(Record).decode
 

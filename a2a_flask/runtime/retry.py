@@ -88,7 +88,7 @@ def _journal_for_a_retry(
         elif key.startswith(notes.WAIT):
             record.void = True
         else:
-            records[key] = _reopened(record)
+            records[key] = record.reopened()
     _void(records, anew)
     for record in records.values():
         if record.void and "event" in record.detail:
@@ -136,11 +136,3 @@ def _void(records: dict[str, Record], keys: set[str]) -> None:
     first = min((records[key].number for key in keys if records[key].number), default=None)
     for record in records.values() if first else ():
         record.may_be_outdated |= record.number > (first or 0) or not record.ended
-
-
-def _reopened(step: Record) -> Record:
-    """It keeps its slot, and so its ``step_key``."""
-    if step.value:  # it was done, though too late for its timeout
-        return structs.replace(step, cut=0, setback=False)
-    kept = ("name", "inputs", "within", "branch", "lag", "after", "undo", "detail")
-    return Record(**{name: getattr(step, name) for name in kept})

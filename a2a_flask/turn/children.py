@@ -7,7 +7,6 @@ is looked at again on a timer.
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -19,15 +18,15 @@ from ..protocol import jsontext
 from ..protocol.codec import dump, load
 from ..protocol.content import Content, as_parts
 from ..protocol.errors import A2AError, TaskNotFoundError, UnsupportedOperationError
-from ..protocol.forms import ANSWERS, SKILL_ID, question_id, relayed_answer, relayed_form
-from ..protocol.messages import WAITING, Artifact, Message, Part, Task, TaskStatus
+from ..protocol.forms import ANSWERS, SKILL_ID, relayed_answer, relayed_form
+from ..protocol.messages import Artifact, Message, Part, Task, TaskStatus
 from ..protocol.states import TaskState
 from .attempt import Attempt, identity
 from .journal.frames import MisuseError
 from .journal.identity import HINT, Inputs, digest_of
 from .journal.ledger import Call
 from .outcomes import AuthRequired
-from .remote import TaskStep, await_news, look_at
+from .remote import TaskStep, await_news, look_at, next_look, question_of
 from .waits import Duration, News
 
 
@@ -92,7 +91,7 @@ class _Answer(TaskStep):
         with suppress(UnsupportedOperationError), self._attempt.claim.waiting_for_a_task():
             if client is None:
                 self._attempt.submit("", named, key)
-            elif question_id((task := client.get_task(child.id)).status) == self._question:
+            elif question_of(task := client.get_task(child.id), client) == self._question:
                 client.send(self._parts, task=task, wait=False, idempotency_key=key)
             elif task.state is TaskState.WORKING and client._connection.is_ours:
                 # It may be running for another of its waits.
@@ -152,34 +151,31 @@ class Gathering:
             child, said = self._children[found["asks"]], [load(Part, p) for p in found["said"]]
             question = said or "A task that was started for this one waits for a reply."
             watch, state = partial(self._watch, child, found["question"]), TaskState[found["state"]]
-            if reply := waits.ask_for_child(question, child.id, state, until, watch):
+            if reply := waits.ask_for_task(question, child.id, state, until, watch):
                 _Answer(attempt, child, found["question"], reply.parts).result()
 
     def _watch(self, child: Child, question: str) -> News | None:
-        """Return what to wait for beside a child's question, or None if that needs no answer now.
-
-        Each look takes the question from the caller for a moment, so a ``join`` heeds no sibling.
-        """
+        """Return what to wait for beside a child's question, or None if that needs no answer."""
         try:
             return self._beside(child, question)
         except A2AError:  # the wait for the children meets it too, and ends with it
             return None
 
     def _beside(self, child: Child, question: str) -> News | None:
-        attempt, news = self._attempt, News(rings=0 if self._for_all else 1)
-        if not self._for_all and (
-            any(self._status_of(each)[0].ended for each in self._children)
-            or any(attempt.waits.peek(name, news) is not None for name in self._names)
+        attempt, news = self._attempt, News(rings=1)
+        if self._for_all:
+            # Each look takes the question from the caller for a moment: only the last end counts.
+            near = {each for each in self._children if not each._client}
+            pending = sum(not self._status_of(each)[0].ended for each in near)
+            news.rings = 0 if child._client else pending
+        elif any(self._status_of(each)[0].ended for each in self._children) or any(
+            attempt.waits.peek(name, news) is not None for name in self._names
         ):
             return None
-        if task := self._latest(child):
-            if not task.state.paused or question_id(task.status) != question:
-                return None
-            shown = task.status.message
-            with suppress(KeyError, TypeError, ValueError):  # it has no deadline
-                until = ((shown and shown.metadata) or {})[WAITING]["until"]
-                deadline = round(datetime.fromisoformat(until).timestamp() * 1000)
-                news.due = max(deadline, attempt.claim.patiently(attempt.log.clock.now)) + 1000
+        task = self._latest(child)
+        if task and not (task.state.paused and question_of(task, child._client) == question):
+            return None
+        news.due = next_look(attempt, task, polls=bool(child._client))
         return news
 
     def _latest(self, child: Child) -> Task | None:
@@ -232,13 +228,12 @@ class Gathering:
     def _question_of(self, child: Child) -> dict[str, Any] | None:
         attempt, client = self._attempt, child._client
         task = self._latest(child)
-        shown = task.status.message if task else None
-        awaits_a_wake = shown and "name" in (shown.metadata or {}).get(WAITING, ())
-        if not (task and task.state.paused) or awaits_a_wake:
+        if not (task and task.state.paused):
             return None
+        shown = task.status.message
         asker = client.card.name if client else attempt.claim.row.scope.agent
         said = [dump(relayed_form(part, child.id, asker)) for part in shown.parts] if shown else []
-        return {"state": task.state.name, "said": said, "question": question_id(task.status)}
+        return {"state": task.state.name, "said": said, "question": question_of(task, client)}
 
     def _task_of(self, child: Child) -> Task:
         attempt = self._attempt

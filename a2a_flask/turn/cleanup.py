@@ -26,6 +26,10 @@ class _Undo(OwnStep):
 
     kind = notes.UNDO
 
+    def _call(self) -> object:
+        self._journal.reopen_failures(self.call.key)
+        return super()._call()
+
     def _save(self) -> None:
         if self._error:
             name = self._journal.records[self._name].name

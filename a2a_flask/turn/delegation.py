@@ -23,22 +23,24 @@ from ..log.snapshots import read_task
 from ..protocol import forms
 from ..protocol.codec import dump, load
 from ..protocol.content import Content, as_parts
-from ..protocol.errors import TransportError, UnsupportedOperationError
+from ..protocol.errors import A2AError, TransportError, UnsupportedOperationError
 from ..protocol.messages import WAITING, Message, Part, Task, TaskStatus, TaskStatusUpdateEvent
 from ..protocol.states import AT_REST, TaskState
 from ..skills.skill import is_typed
+from ..store.records import NEVER
 from .attempt import identity
 from .journal.identity import HINT, Inputs, digest_of
 from .journal.ledger import Call
 from .outcomes import Completed, Failed, Outcome, Rejected
 from .relay import Relay
-from .remote import TaskStep, await_news, look_at
+from .remote import TaskStep, await_news, look_at, next_look
 from .turn import Turn
 from .waits import News
 
 #: Where an exchange left the other agent's task: its ``state`` and what it ``said``. If it has not
 #: ended, also the ``agent``, the ``task``, the artifacts that were ``relayed``, and the id of its
-#: question's ``message`` and what names that ``question``, or else how it ``looked``.
+#: question's ``message``, what names that ``question`` and whether it ``may_lapse`` with no answer,
+#: or else how it ``looked``.
 _Result = dict[str, Any]
 
 _OUTCOMES: Final = {"COMPLETED": Completed, "REJECTED": Rejected}
@@ -88,7 +90,9 @@ def delegate(
             parts = attempt.message_of(result["reply"]).parts
         else:
             question = said or "The agent that has the work waits for a reply."
-            parts = attempt.waits.ask(question, asker=result["task"], state=state).parts
+            watch = partial(request.watch, result)
+            reply = attempt.waits.ask_for_task(question, result["task"], state, NEVER, watch)
+            parts = reply.parts if reply else None
         exchange = _Exchange(request, parts, exchange, result)
 
 
@@ -116,6 +120,20 @@ class _Request:
     def look(self, result: _Result, call: Call) -> dict[str, Any] | News:
         task = look_at(self.turn._attempt, self.client_of(result), result["task"])
         return {} if task and _looks(task) != result["looked"] else News(polls=True)
+
+    def watch(self, result: _Result) -> News | None:
+        """Return what to wait for beside its question, or None if that needs no answer now."""
+        if not result.get("may_lapse"):
+            return News()
+        attempt = self.turn._attempt
+        try:
+            task = look_at(attempt, self.client_of(result), result["task"])
+        except A2AError:  # the next exchange meets it too, and ends with it
+            return None
+        if task and forms.question_id(task.status) != result["question"]:
+            return None
+        # Each look would call a step's function again.
+        return News(due=next_look(attempt, task, polls=not attempt.journal.frame.key))
 
 
 class _Exchange(TaskStep):
@@ -301,6 +319,7 @@ def _result_of(task: Task, client: Client) -> _Result:
         elif client._connection.is_ours:
             result["message"] = shown.message_id if shown else ""
             result["question"] = forms.question_id(task.status)
+            result["may_lapse"] = WAITING in ((shown and shown.metadata) or ())
     return result
 
 

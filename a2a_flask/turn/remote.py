@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, Final
 
 from .. import tracing
@@ -13,14 +15,17 @@ from ..protocol import errors
 from ..protocol import operations as op
 from ..protocol.content import Content, as_parts
 from ..protocol.errors import A2AError, DeadlineError, InternalError, TaskNotFoundError
-from ..protocol.messages import Message, Task, TaskStatus
+from ..protocol.forms import question_id
+from ..protocol.messages import WAITING, Message, Task, TaskStatus
 from ..protocol.requests import GetTaskRequest
 from ..protocol.states import TaskState
+from ..store.records import NEVER
 from .attempt import Attempt, identity
+from .journal.identity import digest_of
 from .journal.ledger import Call
 from .outcomes import Outcome
 from .steps import OwnStep, StepFailed, described, failure_of, is_public
-from .waits import Duration, News
+from .waits import Duration, News, next_poll
 
 logger = logging.getLogger("a2a_flask")
 
@@ -28,6 +33,9 @@ logger = logging.getLogger("a2a_flask")
 MAX_DEPTH: Final = 16
 #: In milliseconds. A proxy may answer 404 for a moment while its agent is deployed.
 _LASTING_REFUSAL: Final = 60_000
+#: In milliseconds. Each look beside a question takes that from the caller for a moment.
+_SOONEST_LOOK: Final = 1000
+_LOOK_IN_AN_OUTAGE: Final = 60_000
 
 
 class TaskStep(OwnStep):
@@ -104,6 +112,32 @@ def look_at(attempt: Attempt, client: Client, task_id: str) -> Task | None:
     if journal.notes.get(refused):
         journal.defer_note(refused, b"")
     return task
+
+
+def question_of(task: Task, client: Client | None) -> str | None:
+    """Return what names a paused task's question. Some servers give it a new id at each read."""
+    if client is None or client._connection.is_ours or not task.state.paused:
+        return question_id(task.status)
+    return digest_of([task.state.name, task.status.message and task.status.message.parts])
+
+
+def next_look(attempt: Attempt, task: Task | None, *, polls: bool) -> int:
+    """Return when a paused task may have gone on with no answer from our caller.
+
+    :param task: None if its server could not be asked.
+    :param polls: Whether to look for a wake, such as an authorization, that may come at any time.
+    """
+    now, times = attempt.claim.patiently(attempt.log.clock.now), [NEVER]
+    if task is None:
+        return now + _LOOK_IN_AN_OUTAGE
+    shown, since = task.status.message, task.status.timestamp
+    with suppress(KeyError, TypeError, ValueError):  # it has no such label
+        waiting = ((shown and shown.metadata) or {})[WAITING]
+        if polls and since and "name" in waiting:
+            times.append(next_poll(now, round(since.timestamp() * 1000)))
+        deadline = round(datetime.fromisoformat(waiting["until"]).timestamp() * 1000)
+        times.append(max(deadline + _SOONEST_LOOK, next_poll(now, deadline)))
+    return max(min(times), now + _SOONEST_LOOK)
 
 
 def await_news(

@@ -344,6 +344,7 @@ class Step:
         )
         self._attempt.log.events.step_retried(self._attempt.claim.row.scope.agent)
         self._attempt.output.expect_again(self._tries[-1])
+        self._journal.reopen_failures(self.call.key)
         return True
 
     def _backoff(self) -> float:

@@ -68,6 +68,10 @@ def milliseconds(duration: Duration, what: str) -> float:
     return duration * 1000
 
 
+def next_poll(time: int, since: int) -> int:
+    return time + min(max((time - since) // 4, _SOONEST_POLL), _LATEST_POLL)
+
+
 class Waits:
     """One attempt's waits. Each returns what ended it in the past, or else ends the run.
 
@@ -93,36 +97,27 @@ class Waits:
         self._exchange = exchange
 
     def ask(
-        self,
-        question: Content | Message,
-        timeout: Duration | None = None,
-        name: str | None = None,
-        *,
-        asker: str = "",
-        state: TaskState = TaskState.INPUT_REQUIRED,
+        self, question: Content | Message, timeout: Duration | None, name: str | None
     ) -> Message:
-        """Return the caller's reply.
-
-        :param asker: The id of another task, if the question is that one's.
-        """
+        """Return the caller's reply."""
         limit, message = _limit(timeout), self._say(question)
-        call, key = self._begin_question(message, name, asker)
+        call, key = self._begin_question(message, name, "")
         if ending := self._ending(call, key, partial(self._after, limit)):
             turn = self._hand_back(call, key, ending, _UNANSWERED)["turn"]
             return self._exchange(turn, Role.USER)
-        raise self._park_on_question(call, key, state, message)
+        raise self._park_on_question(call, key, TaskState.INPUT_REQUIRED, message)
 
-    def ask_for_child(
+    def ask_for_task(
         self,
         question: Content,
-        child: str,
+        asker: str,
         state: TaskState,
         until: int,
         watch: Callable[[], News | None],
     ) -> Message | None:
-        """Return the caller's reply, or None once ``watch`` finds that none is needed."""
+        """Return the reply to another task's question, or None once ``watch`` needs none."""
         message = self._say(question)
-        call, key = self._begin_question(message, None, child)
+        call, key = self._begin_question(message, None, asker)
         if not call.record.detail.get("withdrawn"):
             ending = self._ending(call, key, lambda: until)
             # Before a timeout counts, a last look: other servers' tasks may have ended long since.
@@ -231,8 +226,7 @@ class Waits:
             if isinstance(found, News):
                 time = self._claim.patiently(self._clock.now)
                 if time < deadline:
-                    pause = (time - detail.setdefault("since", time)) // 4
-                    poll = time + min(max(pause, _SOONEST_POLL), _LATEST_POLL)
+                    poll = next_poll(time, detail.setdefault("since", time))
                     if found.events and said is not None:
                         detail["status"] = wording.summary(message)
                     shown = _labelled(message, deadline, next(iter(found.events), ""))

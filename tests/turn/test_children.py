@@ -1,6 +1,7 @@
 """``spawn``, ``join`` and ``wait_any``."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -134,18 +135,18 @@ def test_childrens_questions_come_one_at_a_time_and_each_gets_its_answer(family,
     assert task.text == "day=Friday town=Oslo"
 
 
-def test_a_childs_question_is_withdrawn_when_its_time_is_up(family):
-    def child(turn):
-        try:
-            return turn.ask("Which day?", timeout=60).text
-        except TimeoutError:
-            return "any day"
+def test_show_names_a_tasks_parent_and_children(family, any_database):
+    rig = family(fan_out, await_wake, A2A_DATABASE_URL=any_database)
+    task = rig.start("a b")
+    rig.tasks.cancel(rig.started[0])
 
-    rig = family(fan_out, child)
-    task = rig.start("a")
-    assert task.state is TaskState.INPUT_REQUIRED
-    rig.pass_time(65)
-    assert rig.client.get_task(task).text == "any day"
+    def shown(task_id, *options):
+        return rig.app.test_cli_runner().invoke(args=["a2a", "show", task_id, *options]).output
+
+    children = json.loads(shown(task.id, "--json"))["children"]
+    states = {each["id"]: each["state"].upper() for each in children}
+    assert states == dict(zip(rig.started, ["CANCELED", "WORKING"], strict=True))
+    assert all(child in shown(task.id) and task.id in shown(child) for child in rig.started)
 
 
 def test_wait_any_hears_a_wake_while_a_child_asks(family):

@@ -64,16 +64,23 @@ def test_a_completed_task_undoes_nothing(rig, trip):
 
 
 def test_an_undo_that_fails_is_shown_and_tried_again(rig, trip):
-    agent, trip.refusals = rig(trip.handler), 1000
+    agent, trip.refusals = rig(trip.handler, A2A_METRICS_PATH="/metrics"), 1000
+
+    def owed():
+        lines = agent.app.test_client().get("/metrics").text.splitlines()
+        return [float(each.split()[-1]) for each in lines if each.startswith("a2a_cleanups_owed")]
+
     task = agent.start()
     assert agent.client.cancel(task).state is TaskState.CANCELED
     agent.pass_time(0)
     shown = agent.app.test_cli_runner().invoke(args=["a2a", "show", task.id, "--json"])
     cleanup = json.loads(shown.output)["cleanup"]
     assert (cleanup["step"], cleanup["exception"]) == ("flight", "ConnectionError")
+    eventually(lambda: owed() == [1])
     trip.refusals = 2
     agent.pass_time(600)
     assert trip.done == UNDONE
+    eventually(lambda: owed() == [0])
 
 
 @pytest.mark.parametrize("waits", [False, True], ids=["first", "after a wait"])

@@ -160,6 +160,20 @@ class Journal:
                     self.defer(call)
                 return call
 
+    def reopen_failures(self, step: str) -> None:
+        """Let a step's next try do again what failed in it, unless a later call followed."""
+        inner = {key: self.records[key] for key in list(self._keys_within.get(step, ()))}
+        acted_on = {key for record in inner.values() for key in record.after}
+        for key, record in inner.items():
+            if key in acted_on or record.void:
+                continue
+            if record.error:
+                self._replace(key, record.reopened())
+                self.reopen_failures(key)
+            elif first := record.detail.get("failed"):  # a delegation, which needs a new task
+                for each in {key, *first}:
+                    self._replace(each, replace(self.records[each], void=True))
+
     def seek(self, key: str) -> None:
         """Have a cleanup's replay go as far as this record, and into the steps that it is in."""
         self.sought.setdefault(self.top.key, set()).add(key)
@@ -221,8 +235,7 @@ class Journal:
 
     def defer(self, call: Call) -> None:
         """Have a call's record written, as it is now, with whatever is saved next."""
-        self.records[call.key] = call.record
-        self._unsaved[call.key] = notes.write(call.record)
+        self._replace(call.key, call.record)
 
     def defer_note(self, name: str, note: bytes) -> None:
         self.notes[name] = self._unsaved[name] = note
@@ -329,6 +342,10 @@ class Journal:
     @cached_property
     def _ended(self) -> "Future[None]":
         return Future()
+
+    def _replace(self, key: str, record: Record) -> None:
+        self.records[key] = record
+        self._unsaved[key] = notes.write(record)
 
     def _await_sought(self, frame: Frame) -> Pausing[None]:
         sought = (self.sought[frame.key] | self.sought.keys()) & self.records.keys()
