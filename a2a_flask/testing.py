@@ -107,7 +107,7 @@ def _await_calm(runtime: Runtime) -> None:
     while any(map(is_busy, [*runtime.agents] * 2)) or runtime.supervisor.claims:
         if time.monotonic() > deadline:
             raise TimeoutError(f"A turn was still running after {_PATIENCE_SECONDS} seconds.")
-        runtime.timers.loop.poke()
+        runtime.dispatcher.loop.poke()
         time.sleep(0.002)
 
 

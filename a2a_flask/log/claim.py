@@ -37,7 +37,7 @@ class TurnCanceled(Stopped):
 
 
 def interrupted(
-    row: TaskRow, retries: int, *, begun: bool, owes: bool
+    row: TaskRow, retries: int, *, begun: bool, owes: bool, has_died: bool = False
 ) -> tuple[TaskRow, list[Entry]]:
     """Return what becomes of a turn that lost its process: it waits for another, or it fails."""
     if row.phase is Phase.CLEANING:
@@ -45,7 +45,8 @@ def interrupted(
     if not begun:
         return lifecycle.UNCLAIM.apply(row), []
     if row.attempt <= retries:
-        return lifecycle.REQUEUE.apply(row), []
+        move = lifecycle.SUSPECT if has_died and row.attempt > 1 else lifecycle.REQUEUE
+        return move.apply(row), []
     return _failed(row, notices.PROCESS_STOPPED, owes)
 
 

@@ -124,6 +124,8 @@ UNPAUSE = Move({_ASKING},          _WAITING,        _WORKING,   NEW,  KEEP, KEEP
 # The turn loses its process, after the handler began or before.
 REQUEUE = Move({_RUNNING},         _WAITING,        _SILENT,    NEW,  DROP, KEEP)
 UNCLAIM = Move({_RUNNING},         _WAITING,        _SILENT,    NEW,  DROP, REFUND)
+# It has lost a process before, and now one that died. That stays its owner, which marks it.
+SUSPECT = Move({_RUNNING},         _WAITING,        _SILENT,    NEW,  KEEP, KEEP)
 # The caller answers, or gives up.
 REPLY   = Move({_PAUSED, _ASKING}, _WAITING,        _SUBMITTED, NEW,  DROP, RESET)
 CANCEL  = Move(OPEN_PHASES,        Phase.ENDED,     _CANCELED,  NEW,  DROP, KEEP)

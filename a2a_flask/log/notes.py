@@ -14,7 +14,7 @@ from msgspec import Raw, Struct, field, structs
 
 from ..protocol import jsontext
 from ..store.base import BULKY
-from ..store.records import BELL, NEVER, digest
+from ..store.records import NEVER, digest
 
 #: An ``Envelope``, written with each message that has one.
 ENVELOPE: Final = "envelope"
@@ -191,11 +191,6 @@ class Workflow(Struct):
     #: place of the one that was answered.
     question: str = ""
     changed_questions: int = 0
-
-    def is_due(self, stored: dict[str, bytes], now: int) -> bool:
-        """Whether a parked task has reason to run. The run finds out which wait is over."""
-        has_rung = self.bell and int(stored.get(BELL, 0)) >= self.bell
-        return bool(self.until <= now or has_rung or self.awaits in stored)
 
 
 class Record(Struct, omit_defaults=True):

@@ -3,8 +3,7 @@
 The store decides, by the limits on a change, so the rules hold across processes.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -13,39 +12,31 @@ from msgspec.structs import replace
 from ..log import lifecycle, notices
 from ..log.entries import agent_message, event_in, status_entry
 from ..log.log import Log
-from ..protocol.errors import RateLimitedError, TaskNotFoundError, UnavailableError
+from ..protocol.errors import RateLimitedError, UnavailableError
 from ..protocol.fold import fold
 from ..protocol.states import TaskState
-from ..skills.routing import Router
-from ..store.base import PAGE, StoreError
-from ..store.records import Change, Phase, Quota, Search, TaskRow
+from ..store.base import PAGE
+from ..store.records import Phase, Quota, Search, TaskRow
+from .dispatcher import ALONE, Dispatcher
 from .jobs import Job
-from .runner import LocalRunner, Runner
 from .tasks import Tasks
 
 MAX_HELD: Final = 1000
 _RACES: Final = 50
-_ALONE: Final = (Quota.ACTIVE, 1)
-_RULES: Final = {"allow": (), "queue": (_ALONE, (Quota.HELD, 1))}
+_RULES: Final = {"allow": (), "queue": (ALONE, (Quota.HELD, 1))}
 
 
 class Admission:
     """Stores each new task: as one that may run, one that is held back, or one that is rejected."""
 
     def __init__(
-        self,
-        log: Log,
-        routers: Mapping[str, Router],
-        runner: Runner,
-        tasks: Tasks,
-        max_open: int | None,
+        self, log: Log, dispatcher: Dispatcher, tasks: Tasks, max_open: int | None
     ) -> None:
-        self._routers = routers
         self._max_open = max_open
         self._own_limit = () if max_open is None else ((Quota.OPEN, max_open),)
         self._log = log
         self._store = log.store
-        self._runner = runner
+        self._dispatcher = dispatcher
         self._tasks = tasks
 
     def admit(self, job: Job, overlap: str) -> Callable[[], object] | None:
@@ -53,14 +44,15 @@ class Admission:
 
         :param overlap: A handler's, or "refuse", which stores nothing while there is a rival.
         """
+        job.label()
         change, row = job.change, job.change.row
-        rule = _RULES.get(overlap, (_ALONE,))
+        rule = _RULES.get(overlap, (ALONE,))
         change.limits = () if row.parent else self._own_limit + rule
         if not change.limits:
-            return self._runner.submit(job)
+            return self._dispatcher.submit(job)
         for _ in range(_RACES):
             # A copy, since the writer empties the change that it is given, even if that is refused.
-            set_going = self._runner.submit(replace(job, change=replace(change)))
+            set_going = self._dispatcher.submit(replace(job, change=replace(change)))
             if set_going:
                 return set_going
             # The rivals before the receipt: a twin of this send is no rival, and has left one.
@@ -85,21 +77,8 @@ class Admission:
 
     def admit_reply(self, job: Job) -> Callable[[], object] | None:
         """The same for a reply, which no limit holds back."""
-        return self._runner.submit(job)
-
-    def after_rest(self, row: TaskRow) -> None:
-        """Start the next task of a context, since this one has paused or ended."""
-        router = self._routers.get(row.scope.agent)
-        # A task of any skill may be what a queued one waits for.
-        if router and any(handler.overlap == "queue" for handler in router.all):
-            self._advance(row)
-
-    def sweep(self) -> None:
-        """Start the held tasks whose forerunner's process died before it could."""
-        for agent in self._routers:
-            held = self._store.each_in_phase(agent, Phase.HELD)
-            for row in {(row.scope, row.context_id): row for row in held}.values():
-                self._advance(row)
+        job.label()
+        return self._dispatcher.submit(job)
 
     def _rivals(self, row: TaskRow) -> list[TaskRow]:
         states = (TaskState.SUBMITTED, TaskState.WORKING)
@@ -126,21 +105,12 @@ class Admission:
 
     def _hold(self, job: Job) -> Callable[[], object] | None:
         # Secrets are never stored, so a turn that would have had them must start here and now.
-        if job.loaded.envelope.secrets and isinstance(self._runner, LocalRunner):
+        if job.loaded.envelope.secrets and not self._dispatcher.celery:
             raise UnavailableError(notices.BUSY, retry_after=1)
         change = job.change
         self._refuse_if_full(change.row, Quota.HELD, MAX_HELD, "tasks queued in one conversation")
         held = change.followed_by(lifecycle.HOLD.apply(change.row), [])
         held.limits = (*self._own_limit, (Quota.HELD, MAX_HELD))
+        admit = self._dispatcher.admit_next
         # Its forerunner may have come to rest just too early to see it.
-        return None if self._log.commit(held) is None else partial(self._advance, held.row)
-
-    def _advance(self, row: TaskRow) -> None:
-        store = self._store
-        with suppress(StoreError, UnavailableError, TaskNotFoundError):  # left to the sweep
-            while (first := store.first_held(row)) and not store.quota_used(row, Quota.ACTIVE):
-                change = Change.between(first, lifecycle.ADMIT.apply(first))
-                change.limits = (_ALONE,)
-                if set_going := self._runner.submit(Job.load(store, first, change)):
-                    set_going()
-                    return
+        return None if self._log.commit(held) is None else partial(admit, held.row)

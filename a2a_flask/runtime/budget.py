@@ -2,6 +2,21 @@
 
 import threading
 from collections.abc import Callable
+from typing import Final
+
+#: A message that takes no more memory than this never waits for it.
+LIGHT_BYTES: Final = 1024 * 1024
+
+
+def memory_for(text: bytes) -> int:
+    """Estimate what a send of this JSON takes: a few copies of its text, and of its values."""
+    values = len(text) - len(text.translate(None, b"[{,:"))
+    return 4 * len(text) + 100 * values
+
+
+def weight_of(text: bytes) -> int:
+    """The same, or 0 if that is light."""
+    return memory if (memory := memory_for(text)) > LIGHT_BYTES else 0
 
 
 class Budget:
@@ -36,11 +51,10 @@ class Loan:
         self._holders = 1
         self._lock = threading.Lock()
 
-    def share(self) -> Callable[[], None]:
-        """Add a holder, and return what it must call when it is done."""
+    def share(self) -> None:
+        """Add a holder."""
         with self._lock:
             self._holders += 1
-        return self.release
 
     def release(self) -> None:
         with self._lock:

@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing import current_process
 from typing import Any
 
@@ -18,10 +18,9 @@ from ..hosting.forks import as_prefork_child
 from ..protocol.errors import TaskNotFoundError
 from ..settings import Settings
 from ..store.base import Store, StoreError
-from ..store.records import Phase
 from ..turn.attempt import Attempt
-from .celery_runner import STORE_HEADER, TASK_NAME, whereabouts
-from .jobs import Job
+from .celery_runner import STORE_HEADER, TASK_NAME, time_limit, whereabouts
+from .runtime import Runtime
 from .supervisor import NoRoomError, Supervisor
 
 logger = logging.getLogger("a2a_flask")
@@ -89,29 +88,20 @@ def refuse_another_store(store: Store, settings: Settings, task_id: str) -> None
         logger.error("%s", problem)
 
 
-def run_waiting_turn(store: Store, supervisor: Supervisor, task_id: str, limit: float) -> None:
-    """Run a turn, for ``limit`` seconds at most. Of all wake-ups for it, one wins the claim."""
-    if current_process().daemon:
-        with as_prefork_child():
-            # Celery ends this process at the limit, and the handler with it.
-            if attempt := _claim(store, supervisor, task_id):
-                _run_aside(supervisor, attempt, None)
-    elif attempt := _claim(store, supervisor, task_id):
-        _run_aside(supervisor, attempt, limit)
-
-
-def _claim(store: Store, supervisor: Supervisor, task_id: str) -> Attempt | None:
-    try:
-        row = store.task(task_id)
-        if (
-            row
-            and row.phase in (Phase.WAITING, Phase.OWING)
-            and row.scope.agent in supervisor.routers
-        ):
-            return supervisor.claim(Job.load(store, row))
-    except (StoreError, NoRoomError, TaskNotFoundError) as error:
-        logger.warning("Task %s: left for the next wake-up: %r", task_id, error)
-    return None
+def run_waiting_turn(runtime: Runtime, task_id: str) -> None:
+    """Answer a wake-up. It may start another turn than it names, whose wake-up then starts this."""
+    # Celery ends a prefork child at the time limit, and the handler with it.
+    is_prefork = current_process().daemon
+    with as_prefork_child() if is_prefork else nullcontext():
+        try:
+            row = runtime.store.task(task_id)
+            is_ours = row and row.scope.agent in runtime.supervisor.routers
+            if row and is_ours and (attempt := runtime.dispatcher.claim_for_wake_up(row)):
+                limit = None if is_prefork else time_limit(runtime.settings)
+                _run_aside(runtime.supervisor, attempt, limit)
+                runtime.dispatcher.pass_on(attempt.claim.row)
+        except (StoreError, NoRoomError, TaskNotFoundError) as error:
+            logger.warning("Task %s: left for the next wake-up: %r", task_id, error)
 
 
 def _run_aside(supervisor: Supervisor, attempt: Attempt, limit: float | None) -> None:

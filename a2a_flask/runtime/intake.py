@@ -30,6 +30,7 @@ from ..skills.routing import Route, Router, stored_envelope
 from ..store.records import OWING_PHASES, Change, Phase, Receipt, Scope, Search, TaskRow, now
 from ..webhooks.configs import Receiver, WebhookConfigs, erase_spent_secrets
 from .admission import Admission
+from .budget import Loan
 from .jobs import Job
 from .retry import successor
 from .tasks import Tasks
@@ -61,6 +62,8 @@ class Submission(Struct):
     parent: str = ""
     #: The note that it is to answer, if it had to wait for its question to be shown again.
     awaited: str = ""
+    #: The memory that its request has borrowed.
+    loan: Loan | None = None
 
 
 class Intake:
@@ -259,7 +262,7 @@ class Intake:
     def _accept(
         self, submission: Submission, job: Job, blank: Receipt | None
     ) -> Subscription | None:
-        change, row = job.change, job.change.row
+        change, row, job.loan = job.change, job.change.row, submission.loan
         handler = self._router(row.scope).of_task(job.loaded.envelope.skill)
         if blank:
             change.receipt = blank._replace(task_id=row.id, seq=row.seq)

@@ -12,9 +12,10 @@ from ..protocol.fold import WITHDRAWN_ARTIFACTS, fold
 from ..protocol.messages import Artifact
 from ..protocol.states import TaskState
 from ..store.base import Store
-from ..store.records import Change, Entry, Phase, TaskRow
+from ..store.records import Change, Entry, Phase, TaskRow, handler_key
 from ..turn.journal import format_2
 from ..turn.output import Replay
+from .budget import Loan, weight_of
 
 
 class Job(Struct):
@@ -31,6 +32,8 @@ class Job(Struct):
     replay: Replay = field(default_factory=Replay)
     #: False if all this is not known, so that the turn must be stored and then loaded.
     is_complete: bool = True
+    #: The memory that its request has borrowed.
+    loan: Loan | None = None
 
     @classmethod
     def load(cls, store: Store, row: TaskRow, change: Change | None = None) -> "Job":
@@ -64,6 +67,12 @@ class Job(Struct):
                 and kept.get(artifact.artifact_id) != artifact
             ]
         return job
+
+    def label(self) -> None:
+        """Put in the row what the dispatcher must know of a new message without loading it."""
+        change, handler = self.change, handler_key(self.loaded.envelope.skill)
+        weight = max(change.row.weight, *(weight_of(entry.body) for entry in change.entries))
+        change.row = change.row._replace(handler=handler, weight=weight)
 
     def start(self, worker: str) -> tuple[Change, list[Entry]]:
         """Return the change with a process's claim added to it, and the entries that this adds."""

@@ -1,21 +1,29 @@
 """What happens to the turns of a process whose lease runs out."""
 
 import logging
+from collections import Counter
 from functools import partial
+from typing import Final
 
 from ..hosting.concurrency import spawn
 from ..log import notes
 from ..log.claim import interrupted
 from ..log.log import Log
-from ..store.records import CLAIMED_PHASES, Change, TaskRow
+from ..store.records import CLAIMED_PHASES, Change, Phase, TaskRow
+from .dispatcher import Dispatcher
 from .lease import Lease
-from .runner import Runner
+from .roster import Roster
 from .supervisor import Supervisor
 
 logger = logging.getLogger("a2a_flask")
 
+#: The attempt that a suspect makes alone among suspects, and so its last if it is the cause.
+_ATTEMPT_ALONE: Final = 4
 
-def recover(log: Log, lease: Lease, supervisor: Supervisor, runner: Runner) -> None:
+
+def recover(
+    log: Log, lease: Lease, supervisor: Supervisor, roster: Roster, dispatcher: Dispatcher
+) -> None:
     """Fail, or queue again, each running turn that no living process is running.
 
     That takes at most a lease, a third of one in grace, and two sweeps a sixth apart.
@@ -30,12 +38,16 @@ def recover(log: Log, lease: Lease, supervisor: Supervisor, runner: Runner) -> N
             return row.fence not in supervisor.claims
         return row.owner not in living
 
-    writes = []
-    for row in filter(orphaned, running):
-        begun = row.fence not in supervisor.never_ran
-        retries = routers[row.scope.agent].of_row(store, row).retries
+    lost, writes = list(filter(orphaned, running)), []
+    suspects = Counter(row.owner for row in lost if row.phase is Phase.RUNNING and row.attempt > 1)
+    for row in lost:
+        if not (handler := roster.handler_of(row)):
+            continue
+        retries, begun = handler.retries, row.fence not in supervisor.never_ran
+        if retries and suspects[row.owner] > 1:  # another may be what keeps killing their process
+            retries = max(retries, _ATTEMPT_ALONE - 1)
         owes = notes.owes(store.notes(row.id, [notes.WORKFLOW, notes.SAVED]))
-        after, entries = interrupted(row, retries, begun=begun, owes=owes)
+        after, entries = interrupted(row, retries, begun=begun, owes=owes, has_died=True)
         writes.append(log.writer.enqueue(Change(after, row.fence, row.seq, entries)))
     for write in writes:
         row = write.change.row
@@ -47,4 +59,4 @@ def recover(log: Log, lease: Lease, supervisor: Supervisor, runner: Runner) -> N
             # Aside, so that a receiver that hangs holds up no other task's recovery.
             spawn(partial(log.events.state_changed, row), "signal")
         else:
-            runner.loop.poke()
+            dispatcher.requeued(row)

@@ -31,14 +31,15 @@ from .budget import Budget
 from .celery_runner import CeleryRunner
 from .children import Children
 from .deployment import DefaultFolder
+from .dispatcher import Dispatcher
 from .intake import Intake, Submission
 from .lease import Lease
 from .metrics import Meter
+from .places import Places
 from .recovery import recover
-from .runner import LocalRunner, Runner
+from .roster import Roster
 from .supervisor import Supervisor
 from .tasks import Tasks
-from .timers import Timers
 
 _RESERVED_FOR_SENDS: Final = 50
 #: Large requests may take this many times ``max_body_bytes`` of memory between them.
@@ -99,29 +100,28 @@ class Runtime:
         family = Children(store, agents, tasks, self._child_sent)
         surroundings = Surroundings(app, log, files, self._public_urls, family)
         self.supervisor = supervisor = Supervisor(log, settings, routers, lease, surroundings)
-        self.runner: Runner = (
-            CeleryRunner(log, settings, supervisor, app.extensions)
-            if settings.runner == "celery"
-            else LocalRunner(log, settings, supervisor)
-        )
-        self.timers = Timers(log, self.runner, routers)
-        self._admission = Admission(log, routers, self.runner, tasks, settings.max_open_per_caller)
-        self.intake = Intake(log, routers, self._admission, tasks, self.webhook_configs)
+        roster = Roster(store, routers, seconds)
+        places = Places(settings.max_running, self.body_budget, routers)
+        on_celery = settings.runner == "celery"
+        celery = CeleryRunner(log, settings, routers, roster, app.extensions) if on_celery else None
+        self.dispatcher = dispatcher = Dispatcher(log, settings, supervisor, roster, places, celery)
+        admission = Admission(log, dispatcher, tasks, settings.max_open_per_caller)
+        self.intake = Intake(log, routers, admission, tasks, self.webhook_configs)
         self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks).tidy
-        rescue = partial(recover, log, lease, supervisor, self.runner)
+        rescue = partial(recover, log, lease, supervisor, roster, dispatcher)
 
         self._lock = threading.Lock()
         self._started: list[Loop] = []
         self._turn_loops = [
             log.watcher.loop,
             lease.loop,
+            roster.loop,
             Loop("deadlines", self._enforce_deadlines, LOOK_SECONDS),
             Loop("snapshots", supervisor.take_snapshots, 1),
         ]
         self._serving_loops = [
-            self.runner.loop,
-            self.timers.loop,
-            Loop("held", self._admission.sweep, seconds),
+            dispatcher.loop,
+            *([celery.loop] if celery else []),
             self.deliveries.loop,
             Loop("recovery", rescue, seconds / 6),
             Loop("pruning", store.prune_feed, seconds / 6),
@@ -194,21 +194,22 @@ class Runtime:
 
     def _state_changed(self, row: TaskRow) -> None:
         self.meter.announced(row)
-        if row.state in AT_REST:
-            self._admission.after_rest(row)
+        router = self._routers.get(row.scope.agent)
+        # A task of any skill may be what a held one waits for.
+        if row.state in AT_REST and router and any(h.overlap == "queue" for h in router.all):
+            self.dispatcher.admit_next(row)
         if row.state in AT_REST and (row.parent or row.phase is Phase.OWING):
             self._task_woken()
         signals.announce(self._app, row)
 
     def _task_woken(self) -> None:
-        self.timers.loop.poke()
+        self.dispatcher.loop.poke()
 
     def _turn_ended(self, claim: Claim) -> None:
         self.meter.turn_ended(claim.row, claim.fence)
-        if self.timers.behind or claim.owes or self.drain.after_each_step:
-            self.timers.loop.poke()
-        if self.runner.backlogged:
-            self.runner.loop.poke()
+        self.dispatcher.turn_ended()
+        if claim.owes or self.drain.after_each_step:
+            self._task_woken()
         if self.drain.begun:
             self.log.watcher.wake_all()
 
@@ -219,7 +220,7 @@ class Runtime:
             self._close()
 
     def _close(self) -> None:
-        self.runner.loop.stop()
+        self.dispatcher.loop.stop()
         self.supervisor.close()
         self.drain.over = True
         self.log.watcher.wake_all()

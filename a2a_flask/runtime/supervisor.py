@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -21,11 +21,12 @@ from ..protocol.states import AT_REST, TaskState
 from ..settings import Settings
 from ..skills.routing import Router
 from ..store.base import StoreError
-from ..store.records import CLAIMED_PHASES, Change, Phase
+from ..store.records import CLAIMED_PHASES, Change, Phase, Quota
 from ..turn.attempt import Attempt, Past, Surroundings
 from ..turn.calling import cause_of, failure, log_error, run_cleanup, run_handler
 from .jobs import Job
 from .lease import Lease
+from .places import Place
 
 logger = logging.getLogger("a2a_flask")
 
@@ -36,7 +37,7 @@ _LONGEST_PAUSE: Final = 300_000
 
 
 class NoRoomError(Exception):
-    """The process is running as many turns as it may, or is on its way out."""
+    """The process is on its way out."""
 
 
 class Supervisor:
@@ -64,37 +65,39 @@ class Supervisor:
         self._lock = brief_lock()
         self._closed = False
         self._attempts: set[Attempt] = set()
+        self._places: dict[Claim, Place] = {}
         #: The stopped turns whose handlers are still running, and since when.
         self._told_to_stop: dict[Claim, float] = {}
 
-    @property
-    def room(self) -> int:
-        """How many more turns may run here."""
-        return 0 if self._closed else self._settings.max_running - len(self.claims)
+    def claim(self, job: Job, place: Place) -> Attempt | None:
+        """Commit the job together with the turn's start. None if the store refused that.
 
-    def claim(self, job: Job) -> Attempt | None:
-        """Commit the job together with the turn's start. None if another process was first."""
-        self._lease.ensure()
-        change, start = job.start(self._lease.worker)
-        row, drain = change.row, self._drain
-        handler = self.routers[row.scope.agent].of_task(job.loaded.envelope.skill)
-        with self._lock:
-            # Without a caller's open request, a draining process may be gone at any moment.
-            if self.room <= 0 or (drain.begun and row.id not in drain.awaited_tasks()):
-                raise NoRoomError
-            claim = self._log.claim(row, handler.retries)
-            self.claims[row.fence] = claim
-            # Under the lock, so that a release at shutdown is queued behind it.
-            write = self._log.writer.enqueue(change)
-        head = None
+        The place is given back with the turn's end, or at once if there is no turn.
+        """
+        handler = self.routers[place.row.scope.agent].of_task(job.loaded.envelope.skill)
+        drain, head = self._drain, None
         try:
+            self._lease.ensure()
+            change, start = job.start(self._lease.worker)
+            row = change.row
+            if handler.concurrency and row.phase is Phase.RUNNING:
+                change.limits += ((Quota.RUNNING, handler.concurrency),)
+            with self._lock:
+                # Without a caller's open request, a draining process may be gone at any moment.
+                if self._closed or (drain.begun and row.id not in drain.awaited_tasks()):
+                    raise NoRoomError
+                claim = place.claim = self._log.claim(row, handler.retries)
+                self.claims[row.fence], self._places[claim] = claim, place
+                # Under the lock, so that a release at shutdown is queued behind it.
+                write = self._log.writer.enqueue(change)
             head = write.result()
         except StoreError:
-            self.never_ran.append(row.fence)
+            if place.claim:
+                self.never_ran.append(place.claim.fence)
             raise
         finally:
             if head is None:
-                self._forget(claim)
+                self._forget(place.claim) if place.claim else place.release()
         if head is None:
             return None
         drain.running[row.id] = claim
@@ -183,11 +186,6 @@ class Supervisor:
             change.notes = late
             if self._log.commit(change) is not None:
                 return
-
-    def after_turn(self, task_id: str, callback: Callable[[], None]) -> None:
-        """Call back once no turn of the task is running here, which may be at once."""
-        claim = next((c for c in list(self.claims.values()) if c.row.id == task_id), None)
-        claim.on_stop(callback) if claim else callback()
 
     def take_snapshots(self) -> None:
         """Keep the tasks of long turns quick to read."""
@@ -279,6 +277,7 @@ class Supervisor:
                 return
             if self._drain.running.get(claim.row.id) is claim:
                 del self._drain.running[claim.row.id]
+        self._places.pop(claim).release()
         claim.close()
         if claim.failure:
             spawn(partial(self._announce_once_committed, claim.failure), "signal")

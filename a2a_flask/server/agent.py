@@ -91,7 +91,13 @@ class Agent:
 
     @overload
     def handler(
-        self, /, *, retries: int = 0, queue: str | None = None, overlap: Overlap = "allow"
+        self,
+        /,
+        *,
+        retries: int = 0,
+        queue: str | None = None,
+        overlap: Overlap = "allow",
+        concurrency: int | None = None,
     ) -> Callable[[HandlerT], HandlerT]: ...
 
     def handler(
@@ -102,6 +108,7 @@ class Agent:
         retries: int = 0,
         queue: str | None = None,
         overlap: Overlap = "allow",
+        concurrency: int | None = None,
     ) -> HandlerT | Callable[[HandlerT], HandlerT]:
         """Declare the function that is run, with a ``Turn``, for each incoming message.
 
@@ -112,13 +119,16 @@ class Agent:
         :param queue: The Celery queue for its turns, with ``A2A_RUNNER = "celery"``.
         :param overlap: What a new task does while another of its caller and context is submitted
             or working: run beside it, ``"queue"``, be rejected, or ``"cancel"`` the other.
+        :param concurrency: How many of its turns may run at once, over all processes.
         """
-        _check(retries, overlap)
+        _check(retries, overlap, concurrency)
 
         def declare(function: HandlerT) -> HandlerT:
             if self._definition.router.general:
                 raise ValueError(f"{self!r} already has a handler.")
-            self._definition.router.general = Handler(_callable(function), retries, queue, overlap)
+            self._definition.router.general = Handler(
+                _callable(function), retries, queue, overlap, concurrency
+            )
             return function
 
         return declare if function is None else declare(function)
@@ -141,6 +151,7 @@ class Agent:
         retries: int = 0,
         queue: str | None = None,
         overlap: Overlap = "allow",
+        concurrency: int | None = None,
         public: bool = True,
     ) -> Callable[[FunctionT], FunctionT]: ...
 
@@ -159,6 +170,7 @@ class Agent:
         retries: int = 0,
         queue: str | None = None,
         overlap: Overlap = "allow",
+        concurrency: int | None = None,
         public: bool = True,
     ) -> Callable[..., object]:
         """Declare a skill: a handler for the messages that name it, or whose data fits it.
@@ -169,11 +181,11 @@ class Agent:
         :param id: By default the function's name.
         :param description: By default the function's docstring.
         :param examples: For the card: requests as text, or as dicts that are shown as JSON.
-        :param retries: As for ``handler``, and so are ``queue`` and ``overlap``.
+        :param retries: As for ``handler``, and so are ``queue``, ``overlap`` and ``concurrency``.
         :param public: If false, it is not on the card, and only ``turn.spawn`` and
             ``agent.tasks.submit`` reach it.
         """
-        _check(retries, overlap)
+        _check(retries, overlap, concurrency)
         agent = self._definition
 
         def declare(function: FunctionT) -> FunctionT:
@@ -188,7 +200,7 @@ class Agent:
             if public:
                 publish(agent, skill, entry)
             skills = agent.router.skills if public else agent.router.private
-            skills[skill.id] = Handler(function, retries, queue, overlap, skill)
+            skills[skill.id] = Handler(function, retries, queue, overlap, concurrency, skill)
             return function
 
         return declare if function is None else declare(function)
@@ -266,7 +278,9 @@ class Agent:
         return declare
 
 
-def _check(retries: int, overlap: Overlap) -> None:
+def _check(retries: int, overlap: Overlap, concurrency: int | None) -> None:
+    if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+        raise ValueError("concurrency must be a whole number, one or more.")
     if type(retries) is not int or retries < 0:
         raise ValueError("retries must be a whole number, zero or more.")
     if overlap not in get_args(Overlap):

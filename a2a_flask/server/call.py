@@ -18,7 +18,7 @@ from ..protocol.errors import (
     UnavailableError,
     VersionNotSupportedError,
 )
-from ..runtime.budget import Loan
+from ..runtime.budget import LIGHT_BYTES, Loan
 from ..store.records import Scope
 from ..tracing import TRACE_HEADERS
 from .auth import authenticate
@@ -29,8 +29,6 @@ MAX_REFERENCES: Final = 100
 #: The WSGI key of a request that stands for a gRPC call, whose host is made up.
 NOT_HTTP: Final = "a2a_flask.not_http"
 
-#: A request that takes no more memory than this never waits for it.
-_LIGHT_BYTES: Final = 1024 * 1024
 #: Two strangers may well choose the same id, if it is shorter than this.
 _SHORTEST_ANONYMOUS_ID: Final = 16
 _PROXY_HEADERS: Final = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
@@ -118,7 +116,7 @@ class Call:
     def make_room(self, size: int) -> None:
         """Wait until the process has this many bytes of memory for the request. Then ``close``."""
         runtime = self.runtime
-        if size <= _LIGHT_BYTES:
+        if size <= LIGHT_BYTES:
             return
         self.loan = runtime.body_budget.borrow(size, timeout=0)
         while self.loan is None:

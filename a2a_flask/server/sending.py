@@ -88,7 +88,7 @@ def _submit(
         depth=call.depth,
     )
     submission = Submission(scope, message, envelope, key, runtime.settings.dedupe_messages)
-    submission.history_length = configuration.history_length
+    submission.history_length, submission.loan = configuration.history_length, call.loan
     if webhook := configuration.task_push_notification_config:
         path = "configuration.taskPushNotificationConfig."
         check_ids({f"{path}id": webhook.id})
@@ -100,8 +100,6 @@ def _submit(
     subscription = runtime.intake.submit(submission)
     if isinstance(subscription.first, Task):
         tracing.annotate({"a2a.task.id": subscription.first.id})
-        if call.loan:
-            runtime.supervisor.after_turn(subscription.task_id, call.loan.share())
     return subscription
 
 

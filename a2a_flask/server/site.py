@@ -15,7 +15,6 @@ from werkzeug.exceptions import HTTPException
 from ..hosting.concurrency import under_gevent
 from ..hosting.own_loops import expect_loops
 from ..runtime import deployment
-from ..runtime.celery_runner import time_limit
 from ..runtime.runtime import Runtime
 from ..settings import PLACES, Settings
 from ..store.base import StoreError
@@ -195,4 +194,4 @@ def _run_turn_on_celery(task_id: str) -> None:
     runtime = current_site().runtime
     refuse_another_store(runtime.store, runtime.settings, task_id)
     runtime.run_turns()
-    run_waiting_turn(runtime.store, runtime.supervisor, task_id, time_limit(runtime.settings))
+    run_waiting_turn(runtime, task_id)

@@ -10,7 +10,7 @@ from ..protocol.errors import InvalidParamsError, UnsupportedOperationError
 from ..protocol.forms import SKILL_ID
 from ..protocol.messages import Message
 from ..store.base import Store
-from ..store.records import TaskRow
+from ..store.records import TaskRow, handler_key
 from .schema import MisfitError
 from .skill import Side, Skill, is_typed, json_carried_by
 
@@ -28,6 +28,7 @@ class Handler:
     retries: int = 0
     queue: str | None = None
     overlap: Overlap = "allow"
+    concurrency: int | None = None
     skill: Skill | None = None
 
 
@@ -61,6 +62,11 @@ class Router:
     def all(self) -> list[Handler]:
         return list(filter(None, (self.general, *self.skills.values(), *self.private.values())))
 
+    @property
+    def by_key(self) -> dict[str, Handler]:
+        """All of them, by what a task's row calls each."""
+        return {handler_key(each.skill.id if each.skill else ""): each for each in self.all}
+
     def route(self, message: Message, request_metadata: Mapping[str, Any], is_own: bool) -> Route:
         """Return where a new task's message goes. It ``is_own`` if the app itself sends it."""
         named = (message.metadata or {}).get(SKILL_ID) or request_metadata.get(SKILL_ID)
@@ -80,12 +86,6 @@ class Router:
         elif carried:
             why += ", and its data fits none of them, or several"
         return self._refusal(why)
-
-    def of_row(self, store: Store, row: TaskRow) -> Handler:
-        """The same as ``of_task``, for a task of which only the row has been read."""
-        return self.of_task(
-            stored_envelope(store, row).skill if self.skills or self.private else ""
-        )
 
     def of_task(self, skill_id: str) -> Handler:
         """Return the handler that a task was given. A deploy may have taken it away since."""

@@ -185,12 +185,20 @@ class Store(ABC):
         """The store's own time, in Unix milliseconds."""
 
     @abstractmethod
-    def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[str, int]:
-        """The times, by task, of the earliest timers that are due ``ahead`` ms from now."""
+    def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[TaskRow, int]:
+        """The earliest timers that are due ``ahead`` ms from now: their tasks and their times."""
+
+    @abstractmethod
+    def waiting(self, agent: str, first_lane: str, end: str, limit: int) -> list[TaskRow]:
+        """The waiting turns of the lanes from one up to ``end``, by lane and then by age."""
+
+    @abstractmethod
+    def count_waiting(self, agent: str, lanes: str) -> int:
+        """How many turns wait in the lanes that begin with this text."""
 
     @abstractmethod
     def quota_used(self, row: TaskRow, quota: Quota) -> int:
-        """How many tasks count towards this quota of the row's caller or context."""
+        """How many tasks count towards this quota of the row's caller, context or handler."""
 
     @abstractmethod
     def first_held(self, row: TaskRow) -> TaskRow | None:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import time
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum
+from enum import Enum, IntEnum, StrEnum
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii
 from typing import Final, NamedTuple
@@ -42,6 +42,11 @@ def digest(*names: str) -> str:
     """A short ASCII key for any texts, so that no collation or length limit can confuse two."""
     as_json = f"[{', '.join(map(encode_basestring_ascii, names))}]"
     return hashlib.blake2b(as_json.encode(), digest_size=16).hexdigest()
+
+
+def handler_key(skill_id: str) -> str:
+    """Which of an agent's handlers a task is for. The general one has no skill."""
+    return digest(skill_id)[:16]
 
 
 class Scope(Struct, frozen=True):
@@ -92,6 +97,24 @@ def phases_of(state: TaskState | None) -> tuple[Phase, ...]:
     return ENDED_PHASES if state.ended else tuple(OPEN_PHASES)
 
 
+class Kind(StrEnum):
+    """Why a turn waits to start. Each kind has queues of its own, so none holds up another."""
+
+    NEW = "n"
+    CHILD = "c"
+    RESUMED = "r"
+    #: It has lost its process twice in a row, or more often, and may be why the last one died.
+    SUSPECT = "s"
+    PRIME_SUSPECT = "t"
+    #: A task of stored format 2, whose row does not name its handler.
+    UNSORTED = "u"
+    NOT_WAITING = "x"
+
+
+#: Sorts after every lane that begins with the same text.
+PAST_LANES: Final = "~"
+
+
 class TaskRow(NamedTuple):
     """All that is known of a task without reading its log. Times are Unix milliseconds."""
 
@@ -114,6 +137,31 @@ class TaskRow(NamedTuple):
     due: int = 0
     #: The id of the task that spawned it.
     parent: str = ""
+    #: A ``handler_key``, and the bytes of memory that its largest message takes, if that is many.
+    handler: str = ""
+    weight: int = 0
+
+    @property
+    def kind(self) -> Kind:
+        if not self.handler:
+            return Kind.UNSORTED
+        if self.phase is not Phase.WAITING:
+            return Kind.NOT_WAITING
+        if self.owner:
+            return Kind.SUSPECT if self.attempt == 2 else Kind.PRIME_SUSPECT
+        if self.state is not TaskState.SUBMITTED:
+            return Kind.RESUMED
+        return Kind.CHILD if self.parent else Kind.NEW
+
+    @property
+    def queue(self) -> str:
+        """What the lanes of one handler's turns of one kind begin with."""
+        return self.kind + self.handler
+
+    @property
+    def lane(self) -> str:
+        """One caller's part of a queue, in which turns start in order."""
+        return self.queue + self.scope.key[:16] if self.handler else self.queue
 
     @property
     def is_listed(self) -> bool:
@@ -203,6 +251,8 @@ class Quota(Enum):
     ACTIVE = (Phase.WAITING, Phase.RUNNING, Phase.PARKED)
     #: The tasks of its context that are held.
     HELD = (Phase.HELD,)
+    #: The running turns of its handler, for all callers.
+    RUNNING = (Phase.RUNNING,)
 
 
 class Change(Struct):
@@ -248,6 +298,15 @@ class Change(Struct):
     def followed_by(self, row: TaskRow, more: list[Entry]) -> "Change":
         """Return one change that does this and then adds more entries."""
         return structs.replace(self, row=row, entries=self.entries + more)
+
+    @property
+    def counted_under(self) -> set[str]:
+        """The keys of the callers and handlers whose tasks its limits count."""
+        row = self.row
+        return {
+            digest(row.scope.agent, row.handler) if quota is Quota.RUNNING else row.listed_under[0]
+            for quota, _ in self.limits
+        }
 
     @property
     def webhooks(self) -> list[Webhook]:

@@ -21,7 +21,7 @@ def park(store, **timer):
 
 
 def due(store, ahead=0, limit=100):
-    return list(store.due_timers(ALICE.agent, limit, ahead))
+    return [row.id for row in store.due_timers(ALICE.agent, limit, ahead)]
 
 
 def test_timers_come_due_in_order_by_the_stores_clock(store):
@@ -29,7 +29,7 @@ def test_timers_come_due_in_order_by_the_stores_clock(store):
     assert abs(clock - now()) < 60_000
     tomorrow, recent, old = (park(store, due=clock + offset) for offset in (DAY, -1, -DAY))
     park(store)
-    assert store.due_timers(ALICE.agent, 100) == {old.id: clock - DAY, recent.id: clock - 1}
+    assert store.due_timers(ALICE.agent, 100) == {old: clock - DAY, recent: clock - 1}
     assert due(store, limit=1) == [old.id]
     assert due(store, ahead=2 * DAY) == [old.id, recent.id, tomorrow.id]
     assert store.due_timers("another agent", 100) == {}

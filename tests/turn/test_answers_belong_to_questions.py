@@ -85,7 +85,7 @@ def test_a_deploy_that_rewords_a_status_fails_nothing(rig, new_database):
     database = new_database()
     old = rig(before, A2A_DATABASE_URL=database)
     task = old.start()
-    old.runtime.timers.loop.stop()
+    old.runtime.dispatcher.loop.stop()
     assert rig(after, A2A_DATABASE_URL=database).wake(task, "approval", "yes").data == [10, "yes"]
 
 

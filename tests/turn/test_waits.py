@@ -164,7 +164,7 @@ def test_a_timeout_raises_then_and_in_every_later_run(rig, any_database, wait):
 def test_a_wake_after_the_deadline_is_refused_though_no_worker_has_noticed(rig):
     agent = rig(refund)
     task = agent.start()
-    agent.runtime.timers.loop.stop()
+    agent.runtime.dispatcher.loop.stop()
     agent.runtime.clock.ahead = 4 * 86_400_000
     assert not agent.tasks.wake(task.id, "approval", {"approved": True})
 

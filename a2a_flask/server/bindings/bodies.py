@@ -17,6 +17,7 @@ from ...protocol.errors import (
     InvalidRequestError,
     RequestTooLargeError,
 )
+from ...runtime.budget import memory_for
 from ..call import Call
 
 #: A body up to this size stays readable for ``after_request``. A larger one is not held twice.
@@ -38,7 +39,7 @@ def read_json(call: Call, *, may_be_empty: bool = False) -> Any:
     if promised is not None and promised <= _KEPT_BYTES:
         body = _received(partial(_read_small, request, promised))
         _check_size(len(body), promised, limit)
-        call.make_room(_memory_for(body))
+        call.make_room(memory_for(body))
     else:
         body = _read_by_way_of_disk(call, promised or 0, limit)
     # Insisting on the type is what keeps another site's form from posting here. A browser, which
@@ -66,7 +67,7 @@ def _read_by_way_of_disk(call: Call, promised: int, limit: int) -> bytes:
     with SpooledTemporaryFile(_KEPT_BYTES) as spool:
         for piece in _pieces_of(request):
             spool.write(piece)
-            memory += _memory_for(piece)
+            memory += memory_for(piece)
             _check_size(spool.tell(), 0, limit)
         _check_size(spool.tell(), promised, limit)
         call.make_room(memory)
@@ -100,12 +101,6 @@ def _check_size(size: int, promised: int, limit: int) -> None:
         raise RequestTooLargeError(f"The body may have at most {limit} bytes (A2A_MAX_BODY_BYTES)")
     if size < promised:
         raise InvalidRequestError("The body is shorter than its Content-Length")
-
-
-def _memory_for(text: bytes) -> int:
-    """Estimate what a send of this JSON takes: a few copies of its text, and of its values."""
-    values = len(text) - len(text.translate(None, b"[{,:"))
-    return 4 * len(text) + 100 * values
 
 
 def _unreadable(advice: str) -> ContentTypeNotSupportedError:

@@ -1,6 +1,7 @@
 """The part of a Redis server under one prefix: the check of its format, and its channel."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -10,16 +11,14 @@ from redis.exceptions import NoPermissionError
 
 from ..address import Address
 from ..base import CONNECT_SECONDS, PAGE, Feed, FormatError, StoreError
-from ..records import (
-    Head,
-)
-from . import checks
+from ..records import Head, Phase
+from . import checks, scripts
 from .server import ScriptCall, Server
 
 logger = logging.getLogger("a2a_flask")
 
 FORMAT: Final = 3
-#: Format 2 only adds keys, so those of format 1 stay where they are.
+#: Later formats only add keys, so those of format 1 stay where they are.
 _KEY_LAYOUT: Final = 1
 _NO_CHANNEL: Final = (
     "Redis denies this user the channel %s, so processes hear of each other's events about a "
@@ -64,12 +63,27 @@ class Database:
     def refuse_oversize(self, client: Any, values: Sequence[str | bytes]) -> None:
         checks.refuse_oversize(client, values, self._format_key)
 
+    def phase_indexes(self, client: Any, phase: str = "*") -> set[str]:
+        """The name of every index of an agent's tasks in a phase. It reads all keys."""
+        start = f"{self.prefix}index:"
+        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", start) + f"*:phase:{phase}"
+        return {key.decode().removeprefix(start) for key in client.scan_iter(pattern, count=10_000)}
+
+    def _line_up(self, client: Any) -> None:
+        calls = [
+            ScriptCall([f"index:{index}", f"waiting:{index.partition(':')[0]}"])
+            for index in self.phase_indexes(client, f"{Phase.WAITING:d}")
+        ]
+        self.server.run(client, scripts.LINE_UP, calls)
+
     def _check(self, client: Any, *, migrate: bool) -> None:
         checks.check_version(client)
         if not (self._checked or self._accepts_loss):
             checks.refuse_loss(client)
         stored = int(client.get(self._format_key) or 0)
         if migrate and stored < FORMAT:
+            if stored:
+                self._line_up(client)
             client.set(self._format_key, stored := FORMAT)
         if stored > FORMAT:
             raise FormatError(

@@ -43,10 +43,16 @@ def held_index(row: TaskRow) -> str:
     return f"{row.listed_under[1]}:held"
 
 
+def _running_index(row: TaskRow) -> str:
+    return f"{digest(row.scope.agent)}:running:{row.handler}"
+
+
 def quota_indexes(row: TaskRow, quota: Quota) -> dict[str, int]:
     """The indexes whose sizes, each with its sign, add up to the quota's."""
     if quota is Quota.HELD:
         return {held_index(row): 1}
+    if quota is Quota.RUNNING:
+        return {_running_index(row): 1}
     caller, context = row.listed_under
     busy = [TaskState.SUBMITTED, TaskState.WORKING]
     if quota is Quota.OPEN:
@@ -72,10 +78,13 @@ def commit_call(change: Change) -> ScriptCall:
     indexes = _indexes(agent_key, lists, row.phase, row.state)
     if row.phase is Phase.HELD:
         indexes.append(held_index(row))
-    touched = set(indexes)
+    if row.phase is Phase.RUNNING:
+        indexes.append(_running_index(row))
+    touched = {*indexes, _running_index(row)}
     if change.expect is not None:
         touched.update(_indexes(agent_key, lists, *_likely_origin(change)))
-    keys = [*task_keys(row.id), f"due:{agent_key}", *[f"index:{name}" for name in touched]]
+    keys = [*task_keys(row.id), f"due:{agent_key}", f"waiting:{agent_key}"]
+    keys += [f"index:{name}" for name in touched]
     stored = {**row._asdict(), "scope": [scope.agent, scope.tenant, scope.caller], "seq": None}
     header: dict[str, Any] = {
         "id": row.id,
@@ -84,6 +93,7 @@ def commit_call(change: Change) -> ScriptCall:
         "fence": row.fence,
         "row": json.dumps(stored),
         "scope": listed_under[0],
+        "lane": row.lane,
         "indexes": " ".join(indexes),
         "position": position(Position(row.updated, row.id)),
         "states": [int(entry.state) for entry in change.entries],

@@ -12,6 +12,7 @@
 ``hooks:ID``             hash: a webhook's key to its progress, in JSON
 ``configs:ID``           hash: a webhook's key to its config
 ``index:NAME``           sorted set, by text: ``UPDATED:ID`` for a caller, context, state or phase
+``waiting:AGENT``        sorted set, by text: ``LANE:UPDATED:ID`` for each waiting turn
 ``due:AGENT``            sorted set, by time: ``ORIGIN ID KEY``
 ``timers:AGENT``         sorted set, by time: the ``ID`` of each parked task
 ``workers``              hash: a process to ``EXPIRES SUSPECT``
@@ -25,6 +26,8 @@ writes nothing and replies with their names, and ``Server.run`` calls it again w
 """
 
 from typing import Final
+
+from ..records import Kind, Phase
 
 #: A script about one task is given that task's key of each of these kinds first, in this order.
 TASK_KEYS: Final = ("task", "hooks", "configs", "log", "outline", "notes", "keys")
@@ -95,6 +98,15 @@ local function put_hook(hook, config)
 end
 """
 
+# A row of stored format 2 names no lane.
+_IN_LINE: Final = f"""
+local function place_in_line(indexes, lane, position)
+  local agent = string.match((indexes or '') .. ' ', '^(%x+):phase:{Phase.WAITING:d} ')
+  if not agent then return end
+  return given('waiting:' .. agent), (lane or '{Kind.UNSORTED}') .. ':' .. position
+end
+"""
+
 _NOW: Final = """
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -125,14 +137,16 @@ _READ_ONLY: Final = "#!lua flags=no-writes\n"
 
 # fmt: off
 #: ARGV: the change in JSON, then the bodies of its entries, its notes and its webhooks' configs.
-COMMIT: Final = _WRITES + _OF_A_TASK + _BELL + """
+COMMIT: Final = _WRITES + _OF_A_TASK + _IN_LINE + _BELL + """
 local change = cjson.decode(ARGV[2])
-local held = redis.call('HMGET', task, 'fence', 'seq', 'indexes', 'position', 'timers')
+local held = redis.call('HMGET', task, 'fence', 'seq', 'indexes', 'position', 'timers', 'lane')
 if (held[1] or '') ~= change.expect then return false end
 if held[2] and change.after ~= '' and held[2] ~= change.after then return false end
 if change.webhook and not has_room_for(change.webhook, change.most_webhooks) then return false end
 
 local old_indexes, new_indexes = given_indexes(held[3]), given_indexes(change.indexes)
+local old_line, old_place = place_in_line(held[3], held[6], held[4])
+local new_line, new_place = place_in_line(change.indexes, change.lane, change.position)
 local receipt = change.receipt_key and given('receipt:' .. change.receipt_key)
 local watching = all_hooks()
 for _, hook in ipairs(change.webhooks or {}) do given('due:' .. hook.agent) end
@@ -187,7 +201,9 @@ end
 
 for _, index in ipairs(old_indexes) do redis.call('ZREM', index, held[4]) end
 for _, index in ipairs(new_indexes) do redis.call('ZADD', index, 0, change.position) end
-redis.call('HSET', task, 'row', change.row, 'seq', seq, 'fence', change.fence,
+if old_line then redis.call('ZREM', old_line, old_place) end
+if new_line then redis.call('ZADD', new_line, 0, new_place) end
+redis.call('HSET', task, 'row', change.row, 'seq', seq, 'fence', change.fence, 'lane', change.lane,
   'scope', change.scope, 'indexes', change.indexes, 'position', change.position)
 
 if held[1] and #change.states > 0 and not change.compacts then
@@ -206,8 +222,9 @@ return seq
 """
 
 #: ARGV: the task's id.
-DELETE: Final = _FREES_MEMORY + _OF_A_TASK + """
-local held = redis.call('HMGET', task, 'indexes', 'position', 'timers')
+DELETE: Final = _FREES_MEMORY + _OF_A_TASK + _IN_LINE + """
+local held = redis.call('HMGET', task, 'indexes', 'position', 'timers', 'lane')
+local line, place = place_in_line(held[1], held[4], held[2])
 local timers = held[3] and given(held[3])
 local indexes, watching, used = given_indexes(held[1]), all_hooks(), {}
 for _, key in ipairs(redis.call('SMEMBERS', receipts)) do
@@ -219,6 +236,7 @@ for _, index in ipairs(indexes) do redis.call('ZREM', index, held[2]) end
 for _, hook in ipairs(watching) do drop_hook(hook) end
 for _, receipt in ipairs(used) do redis.call('UNLINK', receipt) end
 if timers then redis.call('ZREM', timers, ARGV[2]) end
+if line then redis.call('ZREM', line, place) end
 redis.call('UNLINK', task, log, outline, notes, receipts)
 """
 
@@ -238,7 +256,29 @@ CLOCK: Final = _READ_ONLY + _NOW + "return now"
 #: KEYS: an agent's timers. ARGV: how many at most, and how many milliseconds to look ahead.
 DUE_TIMERS: Final = _READ_ONLY + _NOW + """
 local last = string.format('%d', now + ARGV[3])
-return redis.call('ZRANGE', KEYS[1], '-inf', last, 'BYSCORE', 'LIMIT', 0, ARGV[2], 'WITHSCORES')
+return redis.call('ZRANGE', KEYS[1], '-inf', last, 'BYSCORE', 'LIMIT', 0, ARGV[2])
+"""
+
+#: KEYS: an agent's timers, then tasks. ARGV: how many milliseconds to look ahead, then the tasks'
+#: ids. Returns the row, sequence number and timer of each that is still due.
+DUE_ROWS: Final = _READ_ONLY + _NOW + """
+local rows = {}
+for index = 2, #KEYS do
+  local due = redis.call('ZSCORE', KEYS[1], ARGV[index + 1])
+  if due and tonumber(due) <= now + ARGV[2] then
+    local held = redis.call('HMGET', KEYS[index], 'row', 'seq')
+    table.insert(rows, {held[1], held[2], due})
+  end
+end
+return rows
+"""
+
+#: KEYS: an agent's index of waiting turns, and its lanes. It lines up those of stored format 2.
+LINE_UP: Final = _WRITES + f"""
+if redis.call('EXISTS', KEYS[2]) == 1 then return end
+for _, position in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do
+  redis.call('ZADD', KEYS[2], 0, '{Kind.UNSORTED}:' .. position)
+end
 """
 
 #: ARGV: a webhook in JSON, its config, the most that a task may have.

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..base import (
 )
 from ..leases import LeaseRow, LeaseStore
 from ..records import (
+    PAST_LANES,
     Attachments,
     Change,
     Entry,
@@ -124,12 +124,35 @@ class RedisStore(Store):
     def clock(self) -> int:
         return int(self._database.run(scripts.CLOCK, ScriptCall([])))
 
-    def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[str, int]:
-        found = self._database.run(
-            scripts.DUE_TIMERS, ScriptCall([f"timers:{digest(agent)}"], [limit, ahead])
-        )
-        pairs = zip(found[::2], found[1::2], strict=True)
-        return {task_id.decode(): int(float(due)) for task_id, due in pairs}
+    def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[TaskRow, int]:
+        timers, run = f"timers:{digest(agent)}", self._database.run
+        if not (task_ids := run(scripts.DUE_TIMERS, ScriptCall([timers], [limit, ahead]))):
+            return {}
+        keys = [timers, *(f"task:{task_id.decode()}" for task_id in task_ids)]
+        found = run(scripts.DUE_ROWS, ScriptCall(keys, [ahead, *task_ids]))
+        return {encoding.read_row(row, seq): int(float(due)) for row, seq, due in found}
+
+    def waiting(self, agent: str, first_lane: str, end: str, limit: int) -> list[TaskRow]:
+        line, index = f"waiting:{digest(agent)}", encoding.phase_index(digest(agent), Phase.WAITING)
+        rows: list[TaskRow] = []
+        start: str | bytes = f"[{first_lane}"
+        # A turn may start between the two reads. Then the page is filled up.
+        while wanted := limit - len(rows):
+            with self._database.use() as client:
+                listed = client.zrangebylex(self._prefix + line, start, f"({end}", 0, wanted)
+            keys = [f"task:{place.decode().split(':', 2)[2]}" for place in listed]
+            found = self._database.run(scripts.ROWS, ScriptCall(keys, [index])) if keys else []
+            read = (encoding.read_row(*stored) for stored in found)
+            rows += (row for row in read if first_lane <= row.lane < end)
+            if len(listed) < wanted:
+                break
+            start = b"(" + listed[-1]
+        return rows
+
+    def count_waiting(self, agent: str, lanes: str) -> int:
+        with self._database.use() as client:
+            line = f"{self._prefix}waiting:{digest(agent)}"
+            return int(client.zlexcount(line, f"[{lanes}", f"({lanes}{PAST_LANES}"))
 
     def quota_used(self, row: TaskRow, quota: Quota) -> int:
         signs = encoding.quota_indexes(row, quota)
@@ -153,7 +176,7 @@ class RedisStore(Store):
 
     def agents(self) -> list[str]:
         with self._database.use() as client:
-            indexes = _phase_indexes(client, self._prefix)
+            indexes = self._database.phase_indexes(client)
         firsts = (row for index in indexes for row in self._page(index, None, "+", 1, False))
         return sorted({row.scope.agent for row in firsts})
 
@@ -263,13 +286,6 @@ class RedisCounters(CounterStore):
                 if amount:
                     pipeline.hincrby(self._key, name, amount)
             pipeline.execute()
-
-
-def _phase_indexes(client: Any, prefix: str) -> set[str]:
-    """The name of every index of an agent's tasks in a phase."""
-    start = f"{prefix}index:"
-    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*:phase:*"
-    return {key.decode().removeprefix(start) for key in client.scan_iter(pattern, count=10_000)}
 
 
 def _attachments(client: Any, prefix: str, task_ids: Sequence[str]) -> dict[str, Attachments]:

@@ -11,13 +11,16 @@ from .pool import Connection
 from .slots import any_of, assign, in_values, insert_row, slot
 from .tasks import TallyShard
 
-_MUTABLE: Final = ("state", "phase", "updated", "fence", "owner", "turn", "attempt", "due")
+_MUTABLE: Final = (
+    *("state", "phase", "updated", "fence", "owner", "turn", "attempt", "due"),
+    *("lane", "weight"),
+)
 
 
 def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) -> list[int | None]:
     heads: dict[str, int | None] = {}
     # One locking order for all processes, so that two groups cannot deadlock.
-    if limited := {change.row.listed_under[0] for change in changes if change.limits}:
+    if limited := {key for change in changes if change.limits for key in change.counted_under}:
         tally.lock(connection, limited)
     by_id = {change.row.id: change for change in changes}
     parents = {change.row.parent for change in changes if change.rings}
@@ -91,7 +94,7 @@ def _update_seq() -> Any:
 def _write_row(connection: Connection, change: Change) -> int | None:
     row, added = change.row, len(change.entries)
     values: dict[str, Any] = row._asdict()
-    values.update(state=int(row.state), phase=int(row.phase))
+    values.update(state=int(row.state), phase=int(row.phase), lane=row.lane)
     if change.expect is None:
         scope = row.scope
         values["scope_key"], values["context_key"] = row.listed_under

@@ -94,16 +94,19 @@ class Dialect(ABC):
         if index._name not in {found.name for found in database.get_indexes(index._table.__name__)}:
             database.execute(index)
 
-    def add_key_column(self, database: Any, table: str, name: str) -> None:
+    def add_column(self, database: Any, column: Any) -> None:
         """Add a column if it is missing. With a constant default, no row is rewritten."""
+        table, name = column.model._meta.table_name, column.name
 
         def is_missing() -> bool:
             return name not in {found.name for found in database.get_columns(table)}
 
         if is_missing():
-            kind = self.field_types["KEY"]
+            kind = self.field_types.get(column.field_type, column.field_type)
             try:
-                database.execute_sql(f"ALTER TABLE {table} ADD {name} {kind} NOT NULL DEFAULT ''")
+                database.execute_sql(
+                    f"ALTER TABLE {table} ADD {name} {kind} NOT NULL DEFAULT {column.default!r}"
+                )
             except peewee.OperationalError:
                 if is_missing():  # else another node of a cluster was first
                     raise

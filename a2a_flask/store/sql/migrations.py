@@ -18,7 +18,11 @@ from .pool import Connection
 Step = Callable[[Any, Dialect], None]
 
 #: Their tables are created without them, as they first were.
-_LATER_COLUMNS: Final[tuple[Any, ...]] = (models.Tasks.parent,)
+_LATER_COLUMNS: Final[tuple[Any, ...]] = (
+    models.Tasks.parent,
+    models.Tasks.lane,
+    models.Tasks.weight,
+)
 
 
 def creating(*parts: Any) -> Step:
@@ -34,9 +38,10 @@ def creating(*parts: Any) -> Step:
     return step
 
 
-def _adding_columns(database: Any, dialect: Dialect) -> None:
+def _adding_parents_and_lanes(database: Any, dialect: Dialect) -> None:
     for column in _LATER_COLUMNS:
-        dialect.add_key_column(database, column.model._meta.table_name, column.name)
+        dialect.add_column(database, column)
+    dialect.add_index(database, models.waiting_tasks)
 
 
 STEPS: Final[list[Step]] = [
@@ -56,7 +61,7 @@ STEPS: Final[list[Step]] = [
         models.Changes,
     ),
     creating(models.Timers, models.timers_by_due, models.open_tasks, models.Counters),
-    _adding_columns,
+    _adding_parents_and_lanes,
 ]
 
 

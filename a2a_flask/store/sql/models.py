@@ -9,7 +9,7 @@ from typing import Any
 
 from peewee import SQL, BigAutoField, BigIntegerField, CompositeKey, Field, IntegerField, Model
 
-from ..records import OPEN_PHASES
+from ..records import OPEN_PHASES, Kind, Phase
 
 
 class KeyField(Field):
@@ -64,7 +64,10 @@ class Tasks(Table):
     due = BigIntegerField()
     fence = KeyField()
     owner = KeyField()
-    parent = KeyField()
+    parent = KeyField(default="")
+    #: Whatever the phase, it has the row's ``handler``.
+    lane = KeyField(default=Kind.UNSORTED.value)
+    weight = BigIntegerField(default=0)
 
     class Meta:
         primary_key = CompositeKey("id")
@@ -79,6 +82,10 @@ IS_OPEN = SQL(f"phase IN ({', '.join(str(int(phase)) for phase in sorted(OPEN_PH
 open_tasks = _index("open", Tasks.scope_key, Tasks.phase, Tasks.context_key, Tasks.id).where(
     IS_OPEN
 )
+IS_WAITING = SQL(f"phase = {Phase.WAITING:d}")
+waiting_tasks = _index(
+    "waiting", Tasks.agent_key, Tasks.phase, Tasks.lane, Tasks.updated, Tasks.id
+).where(IS_WAITING)
 
 
 class Events(Table):

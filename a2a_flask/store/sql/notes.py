@@ -138,18 +138,6 @@ def _insert_timer() -> Any:
     return insert_row(Timers)
 
 
-def due_timers(database: Database, agent: str, limit: int, ahead: int = 0) -> dict[str, int]:
-    values = {"key": digest(agent), "ahead": ahead, "limit": limit}
-    return dict(database.rows(_select_due_timers, values, database.dialect.now))
-
-
-def _select_due_timers(now: str) -> Any:
-    # In a subquery, or PostgreSQL would read its clock for each row and use no index.
-    due = Timers.due <= SQL(f"(SELECT {now})") + slot("ahead")
-    query = Timers.select(Timers.task_id, Timers.due).where(Timers.agent_key == slot("key"), due)
-    return query.order_by(Timers.due).limit(slot("limit"))
-
-
 def clock(database: Database) -> int:
     return int(database.rows(_select_clock, {}, database.dialect.now)[0][0])
 

@@ -88,8 +88,14 @@ class SqlStore(Store):
     def clock(self) -> int:
         return notes.clock(self._database)
 
-    def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[str, int]:
-        return notes.due_timers(self._database, agent, limit, ahead)
+    def due_timers(self, agent: str, limit: int, ahead: int = 0) -> dict[TaskRow, int]:
+        return tasks.due_timers(self._database, agent, limit, ahead)
+
+    def waiting(self, agent: str, first_lane: str, end: str, limit: int) -> list[TaskRow]:
+        return tasks.waiting(self._database, agent, first_lane, end, limit)
+
+    def count_waiting(self, agent: str, lanes: str) -> int:
+        return tasks.count_waiting(self._database, agent, lanes)
 
     def quota_used(self, row: TaskRow, quota: Quota) -> int:
         return self._database.read(lambda c: tasks.quota_used(c, row, quota))

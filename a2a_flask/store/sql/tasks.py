@@ -10,6 +10,7 @@ from peewee import SQL, fn
 from ...protocol.states import TaskState
 from ..records import (
     NEVER,
+    PAST_LANES,
     Head,
     Phase,
     Position,
@@ -22,18 +23,14 @@ from ..records import (
 )
 from .database import Database
 from .dialects import Dialect
-from .models import (
-    IS_OPEN,
-    Tallies,
-    Tasks,
-)
+from .models import IS_OPEN, IS_WAITING, Tallies, Tasks, Timers
 from .pool import Connection
 from .slots import any_of, columns_of, in_values, slot
 
 _ROW_COLUMNS: Final = (
     *("id", "agent", "tenant", "caller", "context_id"),
     *("state", "phase", "updated", "seq", "fence", "owner", "turn", "attempt", "due"),
-    "parent",
+    *("parent", "lane", "weight"),
 )
 STATES: Final = tuple(TaskState)
 _SHARDS: Final = 64
@@ -52,8 +49,9 @@ def _select_task(scoped: bool) -> Any:
 
 def _task_row(columns: Sequence[Any]) -> TaskRow:
     *names, context_id = (text.decode(errors="surrogatepass") for text in columns[1:5])
-    state, phase, *rest = columns[5:]
-    return TaskRow(columns[0], Scope(*names), context_id, STATES[state], Phase(phase), *rest)
+    state, phase, *rest, lane, weight = columns[5:]
+    scope, state, phase = Scope(*names), STATES[state], Phase(phase)
+    return TaskRow._make((columns[0], scope, context_id, state, phase, *rest, lane[1:17], weight))
 
 
 def heads(database: Database, task_ids: Sequence[str]) -> dict[str, Head]:
@@ -159,8 +157,57 @@ def _count_in_phase() -> Any:
     return Tasks.select(fn.COUNT(SQL("*"))).where(in_phase)
 
 
+def waiting(database: Database, agent: str, first_lane: str, end: str, limit: int) -> list[TaskRow]:
+    values = {"key": digest(agent), "first": first_lane, "end": end, "limit": limit}
+    return list(map(_task_row, database.rows(_select_waiting, values)))
+
+
+def _select_waiting() -> Any:
+    query = _in_lanes(Tasks.select(*columns_of(Tasks, _ROW_COLUMNS)).where(IS_WAITING))
+    return query.order_by(Tasks.lane, Tasks.updated, Tasks.id).limit(slot("limit"))
+
+
+def count_waiting(database: Database, agent: str, lanes: str) -> int:
+    return int(database.rows(_count_waiting, _lanes_values(agent, lanes))[0][0])
+
+
+def _count_waiting() -> Any:
+    return _in_lanes(Tasks.select(fn.COUNT(SQL("*"))).where(IS_WAITING))
+
+
+def _lanes_values(agent: str, lanes: str) -> dict[str, str]:
+    return {"key": digest(agent), "first": lanes, "end": lanes + PAST_LANES}
+
+
+def _in_lanes(query: Any) -> Any:
+    lanes = (Tasks.lane >= slot("first")) & (Tasks.lane < slot("end"))
+    return query.where(Tasks.agent_key == slot("key"), lanes)
+
+
+def due_timers(database: Database, agent: str, limit: int, ahead: int) -> dict[TaskRow, int]:
+    values = {"key": digest(agent), "ahead": ahead, "limit": limit}
+    rows = database.rows(_select_due_timers, values, database.dialect.now)
+    return {_task_row(columns): due for *columns, due in rows}
+
+
+def _select_due_timers(now: str) -> Any:
+    # In a subquery, or PostgreSQL would read its clock for each row and use no index.
+    due = Timers.due <= SQL(f"(SELECT {now})") + slot("ahead")
+    timers = Timers.select(Timers.task_id, Timers.due).where(Timers.agent_key == slot("key"), due)
+    first = timers.order_by(Timers.due).limit(slot("limit")).alias("first_timers")
+    query = Tasks.select(*columns_of(Tasks, _ROW_COLUMNS), first.c.due)
+    return query.join(first, on=Tasks.id == first.c.task_id).order_by(first.c.due)
+
+
 def quota_used(connection: Connection, row: TaskRow, quota: Quota) -> int:
+    if quota is Quota.RUNNING:
+        values = _lanes_values(row.scope.agent, row._replace(phase=Phase.RUNNING).queue)
+        return int(connection.rows(_count_running, values)[0][0])
     return int(connection.rows(_count_in_quota, _quota_values(row), quota)[0][0])
+
+
+def _count_running() -> Any:
+    return _in_lanes(Tasks.select(fn.COUNT(SQL("*"))).where(Tasks.phase == int(Phase.RUNNING)))
 
 
 def _count_in_quota(quota: Quota) -> Any:
@@ -218,9 +265,9 @@ class TallyShard:
             values = {"key": key, "shard": self._shard, "added": added[key]}
             connection.run(_add_to_tally, values, self._dialect.names_conflict)
 
-    def lock(self, connection: Connection, scope_keys: Iterable[str]) -> None:
-        """Make the commits that count these callers' tasks take turns, in every process."""
-        for key in sorted(scope_keys):
+    def lock(self, connection: Connection, keys: Iterable[str]) -> None:
+        """Make the commits that count the tasks under these keys take turns, in every process."""
+        for key in sorted(keys):
             values = {"key": key, "shard": -1, "added": 0}
             connection.run(_add_to_tally, values, self._dialect.names_conflict)
 

@@ -1,1 +1,4 @@
 ALTER TABLE a2a_tasks ADD parent TEXT NOT NULL DEFAULT '';
+ALTER TABLE a2a_tasks ADD lane TEXT NOT NULL DEFAULT 'u';
+ALTER TABLE a2a_tasks ADD weight BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX "a2a_tasks_waiting" ON "a2a_tasks" ("agent_key", "phase", "lane", "updated", "id") WHERE phase = 0;
