@@ -9,6 +9,7 @@ from marshmallow import Schema, fields, pre_load
 from a2a_flask import Agent, ForbiddenError, InputRequired, InvalidParamsError, Message, Part
 from a2a_flask.protocol import ContentTypeNotSupportedError, dump
 from a2a_flask.protocol.forms import HINTS_EXTENSION, INPUT_EXTENSION, SCHEMAS_EXTENSION
+from a2a_flask.runtime import roster
 from a2a_flask.testing import connect
 from tests.skills.agents import MARSHMALLOW, PARCEL, media_type, post_office
 
@@ -236,13 +237,16 @@ def test_a_task_keeps_its_skill_and_its_input_in_every_turn(client_of, schemas):
     assert seen == [seen[0]] * 3
 
 
-def test_a_deploy_that_drops_or_narrows_a_skill_fails_its_tasks_with_the_reason(make_app):
+def test_a_deploy_that_drops_or_narrows_a_skill_fails_its_tasks_with_the_reason(
+    make_app, monkeypatch
+):
     def version(**inputs):
         agent = Agent("Shop", "Sells.")
         for skill_id, schema in inputs.items():
             agent.skill(id=skill_id, input=schema)(lambda turn, request: InputRequired("Sure?"))
-        return connect(make_app(agent))
+        return connect(make_app(agent, A2A_LEASE_SECONDS=1))
 
+    monkeypatch.setattr(roster, "_LEASES_UNTIL_DROPPED", 1)
     with version(old=MARSHMALLOW.sum, kept=MARSHMALLOW.sum) as client:
         dropped, narrowed = (client.send(SUM, skill=name) for name in ("old", "kept"))
     with version(kept=MARSHMALLOW.total) as client:

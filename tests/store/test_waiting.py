@@ -3,7 +3,18 @@
 from functools import partial
 
 from a2a_flask.protocol.states import TaskState
-from a2a_flask.store.records import NEVER, Change, Phase, Quota, Scope, Timer, now
+from a2a_flask.store.records import (
+    NEVER,
+    PAST_LANES,
+    Change,
+    Kind,
+    Phase,
+    Quota,
+    Scope,
+    Timer,
+    handler_key,
+    now,
+)
 from tests.store.samples import ALICE, append, create, creation, fence, new_row, race
 
 DAY = 86_400_000
@@ -79,9 +90,41 @@ def test_quotas_are_counted_by_caller_and_context(store):
     create(store, context_id="elsewhere")
     create(store, scope=Scope(ALICE.agent, "", "bob"))
     counts = {quota: store.quota_used(row, quota) for quota in Quota}
-    assert counts == {Quota.OPEN: 6, Quota.ACTIVE: 2, Quota.HELD: 2}
+    assert counts == {Quota.OPEN: 6, Quota.ACTIVE: 2, Quota.HELD: 2, Quota.RUNNING: 0}
     assert store.first_held(row) == first
     assert store.first_held(row._replace(context_id="elsewhere")) is None
+
+
+def test_waiting_turns_are_read_by_lane_and_leave_it_when_they_start(store):
+    ours, theirs = handler_key("ours"), handler_key("theirs")
+    second, first = (create(store, handler=ours, updated=time) for time in (2, 1))
+    bobs = create(store, handler=ours, scope=Scope(ALICE.agent, "", "bob"))
+    child = create(store, handler=ours, parent=first.id)
+    create(store, handler=theirs)
+    unsorted = create(store)
+
+    def waiting(lanes):
+        rows = store.waiting(ALICE.agent, lanes, lanes + PAST_LANES, 100)
+        assert store.count_waiting(ALICE.agent, lanes) == len(rows)
+        return rows
+
+    assert (waiting(first.lane), waiting(bobs.lane)) == ([first, second], [bobs])
+    assert (waiting(Kind.CHILD), waiting(Kind.UNSORTED)) == ([child], [unsorted])
+    assert [len(waiting(lanes)) for lanes in (first.queue, Kind.NEW, "")] == [3, 4, 6]
+    append(store, first, phase=Phase.RUNNING)
+    assert waiting(first.lane) == [second]
+    assert store.quota_used(bobs, Quota.RUNNING) == 1
+    assert store.quota_used(bobs._replace(handler=theirs), Quota.RUNNING) == 0
+
+
+def test_a_handlers_limit_holds_against_racing_callers(store, peer):
+    def start(through, caller):
+        row = new_row(scope=Scope(ALICE.agent, "", caller), handler=handler_key(""))
+        running = creation(row._replace(phase=Phase.RUNNING), limits=((Quota.RUNNING, 2),))
+        return through.commit([running])
+
+    heads = race(*(partial(start, each, str(n)) for n, each in enumerate([store, peer] * 3)))
+    assert heads.count([1]) == 2
 
 
 def test_a_limit_holds_against_racing_processes_and_within_a_group(store, peer):

@@ -172,6 +172,7 @@ def fragile_agent(name="Fragile", **options):
 def create_app():
     app = Flask(__name__)
     app.config.from_prefixed_env()
-    app.register_blueprint(fragile_agent(retries=app.config.get("RETRIES", 0)).blueprint)
+    retries, concurrency = app.config.get("RETRIES", 0), app.config.get("CONCURRENCY")
+    app.register_blueprint(fragile_agent(retries=retries, concurrency=concurrency).blueprint)
     app.register_blueprint(fragile_agent("Heavy", queue="heavy").blueprint, url_prefix="/heavy")
     return app

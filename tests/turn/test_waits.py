@@ -196,7 +196,7 @@ def test_a_task_whose_authorization_has_come_is_paused_no_more(rig, any_database
     agent = rig(handler, A2A_DATABASE_URL=any_database)
     task = agent.client.send("go")
     with pytest.MonkeyPatch.context() as no_server:
-        no_server.setattr(agent.runtime.runner, "room_to_resume", lambda agent: 0)
+        no_server.setattr(agent.runtime.store, "due_timers", lambda *_: {})
         agent.tasks.wake(task.id, "another")
         assert agent.tasks.get(task.id).state is TaskState.AUTH_REQUIRED
         agent.tasks.wake(task.id, "login", "welcome")
@@ -247,7 +247,7 @@ def test_due_timers_wait_for_room_and_leave_some_to_new_callers(rig):
     agent.runtime.clock.ahead = 2 * 86_400_000
     eventually(lambda: len(agent.runtime.supervisor.claims) == 9)
     assert agent.client.send("now").state is TaskState.COMPLETED
-    assert len(list(agent.runtime.store.each_in_phase("Test", Phase.PARKED))) == 3
+    eventually(lambda: agent.runtime.store.count_in_phase("Test", Phase.WAITING) == 3)
 
 
 def test_an_unanswered_pause_is_canceled_in_time(rig):

@@ -208,3 +208,20 @@ def test_an_app_without_a_celery_instance_is_told_where_to_put_it(local_app, cap
     with connect(local_app()) as client, pytest.raises(InternalError):
         client.send("hello")
     assert "app.extensions['celery']" in caplog.text
+
+
+def test_concurrency_holds_and_each_end_starts_the_next_turn(web, worker, stage):
+    client = web(CONCURRENCY=1)
+    first = client.send("hold first", wait=False)
+    tasks = [client.send("hold", wait=False) for _ in range(3)]
+    worker(concurrency=2, CONCURRENCY=1)
+    stage.pid_running(first)
+    assert client.send("hello", wait=False).state is TaskState.SUBMITTED
+    assert stage.tasks_run() == {first.id}
+
+    # The second process has used up their wake-ups, and the reminders are a lease away.
+    stage.mark("first")
+    stage.pid_running(tasks[0])
+    assert stage.tasks_run() == {first.id, tasks[0].id}
+    stage.mark("go")
+    assert [client.wait(task, timeout=20).text for task in tasks] == ["attempt 1"] * 3
