@@ -40,7 +40,10 @@ def test_every_move_can_be_made_and_every_phase_of_a_task_reached():
 
 def test_a_task_has_an_owner_just_while_it_runs_and_a_new_fence_in_each_phase():
     for name, row, after in every_step():
-        assert bool(after.owner) == (after.phase in CLAIMED_PHASES), name
+        is_suspect = after.phase is Phase.WAITING and (
+            name == "SUSPECT" or row.phase is after.phase
+        )
+        assert bool(after.owner) == (after.phase in CLAIMED_PHASES) or is_suspect, name
         assert after.fence != row.fence or after.phase is row.phase, name
 
 

@@ -88,8 +88,9 @@ def test_a_paused_task_another_context_and_another_caller_are_no_rivals(rig):
 def test_a_held_task_starts_though_its_forerunners_process_died(rig, monkeypatch):
     agent = rig(patient, overlap="queue", A2A_LEASE_SECONDS=0.3)
     first, second = (agent.start(context_id="chat") for _ in range(2))
-    monkeypatch.setattr(admission.Admission, "after_rest", lambda *_: None)
-    agent.client.cancel(first)
+    with monkeypatch.context() as dies:
+        dies.setattr(agent.runtime.dispatcher, "admit_next", lambda row: None)
+        agent.client.cancel(first)
     eventually(lambda: agent.runtime.store.task(second.id).phase is Phase.PARKED)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from a2a_flask import Agent, TaskState
+from a2a_flask import Agent, Part, TaskState
 from a2a_flask.protocol.errors import UnavailableError
 from a2a_flask.server.site import EXTENSION
 from a2a_flask.store.records import Phase
@@ -24,7 +24,7 @@ class Crowd:
         self._exits = threading.Semaphore(0)
 
     def __call__(self, turn):
-        if turn.text.startswith("park"):
+        if turn.text == "park":
             turn.wait_for("go")
         self.order.append(turn.caller)
         self.running.add(turn.task.id)
@@ -98,7 +98,7 @@ def test_turns_that_start_from_the_store_wait_for_memory(rig, text):
     agent = rig(crowd := Crowd(), A2A_MAX_BODY_BYTES=100_000)
     agent.client.send("now")
     # Each is reckoned at 2 MB, of the 5 MB that all share.
-    heavy = [agent.tasks.submit([text, {"rows": [0] * 20_000}]) for _ in range(5)]
+    heavy = [agent.tasks.submit([Part(text=text), {"rows": [0] * 20_000}]) for _ in range(5)]
     for task in heavy * (text == "park"):
         eventually(lambda: agent.runtime.store.task(task.id).phase is Phase.PARKED)  # noqa: B023
     for task in heavy * (text == "park"):

@@ -10,7 +10,7 @@ from a2a_flask import Agent, ForbiddenError, InputRequired, InvalidParamsError, 
 from a2a_flask.protocol import ContentTypeNotSupportedError, dump
 from a2a_flask.protocol.forms import HINTS_EXTENSION, INPUT_EXTENSION, SCHEMAS_EXTENSION
 from a2a_flask.runtime import roster
-from a2a_flask.testing import connect
+from a2a_flask.testing import connect, shutdown
 from tests.skills.agents import MARSHMALLOW, PARCEL, media_type, post_office
 
 SUM = {"a": 5, "b": 2}
@@ -244,12 +244,13 @@ def test_a_deploy_that_drops_or_narrows_a_skill_fails_its_tasks_with_the_reason(
         agent = Agent("Shop", "Sells.")
         for skill_id, schema in inputs.items():
             agent.skill(id=skill_id, input=schema)(lambda turn, request: InputRequired("Sure?"))
-        return connect(make_app(agent, A2A_LEASE_SECONDS=1))
+        return make_app(agent, A2A_LEASE_SECONDS=1)
 
     monkeypatch.setattr(roster, "_LEASES_UNTIL_DROPPED", 1)
-    with version(old=MARSHMALLOW.sum, kept=MARSHMALLOW.sum) as client:
+    with connect(old := version(old=MARSHMALLOW.sum, kept=MARSHMALLOW.sum)) as client:
         dropped, narrowed = (client.send(SUM, skill=name) for name in ("old", "kept"))
-    with version(kept=MARSHMALLOW.total) as client:
+    shutdown(old)
+    with connect(version(kept=MARSHMALLOW.total)) as client:
         assert "has dropped the skill 'old'" in client.send("Yes", task=dropped).text
         assert "total: Missing data" in client.send("Yes", task=narrowed).text
 
