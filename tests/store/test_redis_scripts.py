@@ -53,7 +53,7 @@ def test_no_script_touches_a_key_that_it_did_not_declare(open_at, stack, tmp_pat
             keys = {word for word in words if word.startswith("a2a:1:")}
             assert keys <= declared, event["command"]
             touched |= {key.split(":")[2] for key in keys}
-    assert len(touched) == 11, "every kind of key"
+    assert len(touched) == 12, "every kind of key"
 
 
 @pytest.fixture
