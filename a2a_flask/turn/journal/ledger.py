@@ -1,5 +1,6 @@
 """One frame's part of the journal: which record is a call's own, and if the run has strayed."""
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -73,7 +74,7 @@ class Ledger:
         numbered = sorted((n, key) for key, r in own.items() for n in (r.reached, r.number) if n)
         self._places = {n: self.order.add(own[key]) for n, key in numbered if not own[key].void}
         self._last_number = numbered[-1][0] if numbered else 0
-        self._last_ended = 0.0
+        self._last_ended, self._last_thread = 0.0, 0
 
     def unclaimed(self, kind: str, name: str, older: Older | None = None) -> Unclaimed:
         """Return the records of a name that no call has taken."""
@@ -134,7 +135,11 @@ class Ledger:
         with self.lock:
             now = time.monotonic()
             gap = min(max(now - self._last_ended, _SHORTEST_GAP), 1)
-            call.record.gap = round(gap, 3) if self._last_number > call.since else None
+            # A thread that started late is a rival too: in a replay it may start on time.
+            thread = threading.get_ident()
+            is_late = call.record.branch and thread != self._last_thread
+            call.record.gap = round(gap, 3) if is_late or self._last_number > call.since else None
+            self._last_thread = thread
             self._last_number, self._last_ended = self._last_number + 1, now
             place = self.order.add(call.record)
             place.is_claimed = True

@@ -9,6 +9,7 @@ from itertools import count
 import pytest
 
 from a2a_flask import TaskState
+from tests.support.waiting import eventually
 from tests.turn.mishaps import Crash, Interruption, retried
 from tests.turn.styles import GATHERED, THREADED, every_style, parallel_styles
 
@@ -193,6 +194,29 @@ def test_a_race_has_the_first_runs_winner_in_every_run(rig, style, shops, asks_a
     for _ in range(1 + asks_at_once):
         task = client.send("yes", task=task)
     assert (task.text, set(winners)) == ("Bought from south", {"south"})
+
+
+def test_a_thread_that_began_after_the_race_was_won_loses_in_every_run(rig, monkeypatch):
+    monkeypatch.setattr("a2a_flask.turn.journal.order._LONGEST_LEAD", 0.5)
+    arrivals = []
+
+    def handler(turn):
+        def enter(shop):
+            if shop == "north" and not is_replay:
+                eventually(lambda: arrivals)
+                time.sleep(0.5)
+            turn.step("quote", str, shop)
+            time.sleep(0.02 * (shop == "south"))
+            arrivals.append(shop)
+
+        is_replay = bool(arrivals)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(enter, ["north", "south"]))
+        return turn.ask("Buy?").text
+
+    agent = rig(handler)
+    agent.client.send("Yes", task=agent.client.send("Quote"))
+    assert arrivals == ["south", "north"] * 2
 
 
 @pytest.mark.parametrize("style", [THREADED, GATHERED], ids=repr)
