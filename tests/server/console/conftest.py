@@ -13,6 +13,8 @@ from tests.support.databases import missing
 from tests.support.mimic import mimic
 from tests.support.servers import serving
 
+#: The shell is the same engine with no browser around it, and takes far less time.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser"]
 DESKTOP = {"width": 1280, "height": 720}
 
 expect.set_options(timeout=30_000)
@@ -43,13 +45,13 @@ def tab(pytestconfig):
     if pytestconfig.getoption("quick"):
         # Playwright would start its process in a greenlet, where a skip ends no test.
         pytest.skip("needs a browser")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (chromium := next(filter(None, map(shutil.which, BROWSERS)), None)):
         missing("Chromium is not on the PATH")
     with sync_playwright() as playwright:
         # Every page is ours, so one process may draw them all.
         frugal = ["--disable-site-isolation-trials", "--disable-features=RenderDocument"]
         browser = playwright.chromium.launch(executable_path=chromium, args=frugal)
-        context = browser.new_context(viewport=DESKTOP, locale="en-GB", timezone_id="Europe/Oslo")
+        context = browser.new_context(viewport=DESKTOP, locale="en-GB", timezone_id="Europe/Oslo", reduced_motion="reduce")
         page, trouble = context.new_page(), []
         page.on("pageerror", trouble.append)
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
