@@ -13,6 +13,7 @@ from a2a_flask import A2AError, Client
 from a2a_flask import protocol as p
 from a2a_flask.protocol import legacy
 from a2a_flask.protocol import operations as op
+from tests.support.matrix import few_or_many
 
 from .wire import chunk, snapshot, status, task
 
@@ -51,9 +52,10 @@ def mutated(document, rng):
     return document if rng.random() < 0.97 else rng.choice(ODD)
 
 
+@few_or_many(100, 250)
 @pytest.mark.parametrize(("binding", "version"), DIALECTS)
-def test_mutated_replies_and_streams(peer, binding, version):
-    rng = random.Random(1)
+def test_mutated_replies_and_streams(peer, binding, version, count):
+    rng = random.Random(binding + version)
     peer.card["supportedInterfaces"] = [
         {"url": peer.url, "protocolBinding": binding, "protocolVersion": version}
     ]
@@ -74,7 +76,7 @@ def test_mutated_replies_and_streams(peer, binding, version):
         (lambda: list(client.stream("x").iter_text()), [wrapped(op.SEND, e) for e in events]),
     ]
     outcomes = set()
-    for _ in range(250):
+    for _ in range(count):
         call, documents = rng.choice(calls)
         chosen = rng.randrange(len(documents))
         texts = [json.dumps(mutated(d, rng) if i == chosen else d) for i, d in enumerate(documents)]
@@ -98,8 +100,9 @@ class Refusing(requests.adapters.HTTPAdapter):
         raise requests.ConnectionError
 
 
+@few_or_many(120, 300)
 @pytest.mark.parametrize("old", [False, True])
-def test_mutated_cards(peer, old):
+def test_mutated_cards(peer, old, count):
     rng = random.Random(2)
     schemes = {"k": {"apiKeySecurityScheme": {"location": "header", "name": "X-Key"}}}
     schemes["h"] = {"httpAuthSecurityScheme": {"scheme": "Token"}}
@@ -121,14 +124,14 @@ def test_mutated_cards(peer, old):
         session.mount(prefix, Refusing())
     session.mount(f"{peer.url}/", requests.adapters.HTTPAdapter())
     done = 0
-    for _ in range(300):
+    for _ in range(count):
         peer.replies.clear()
         peer.replies.append(Response(json.dumps(mutated(card, rng))))
         peer.result({"kind": "task", **task("COMPLETED")})
         with suppress(A2AError):
             options = {"token": rng.choice([None, "t"]), "binding": "JSONRPC", "retry_for": 0}
             done += bool(Client(f"{peer.url}/card.json", session=session, **options).send("x"))
-    assert 50 < done < 290
+    assert count / 6 < done < count * 29 / 30
 
 
 @pytest.mark.parametrize(

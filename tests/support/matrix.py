@@ -18,6 +18,12 @@ AXES = {*STORES, "dialect"}
 STORE_TESTS = Path(__file__).parents[1] / "store"
 
 
+def few_or_many(few, many):
+    """A ``count`` of random rounds for the usual run, and a larger one for the slow run."""
+    marks = [pytest.mark.slow, pytest.mark.timeout(600)]
+    return pytest.mark.parametrize("count", [few, pytest.param(many, marks=marks)])
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):  # which takes each test's first case, on no server

@@ -16,29 +16,31 @@ from a2a_flask.protocol import legacy, protobuf
 from a2a_flask.protocol import operations as op
 from a2a_flask.protocol.schemas import camel_case
 from a2a_flask.server.bindings import grpc as grpc_server
+from tests.support.matrix import few_or_many
 from tests.support.raw import envelope, events, reason, send
 from tests.support.receivers import Receiver
 from tests.support.samples import ODD_VALUES, mutated, random_message
 from tests.support.scripted import scripted_agent
 
-ROUNDS = 40
+pytestmark = few_or_many(28, 40)
+
 HEADERS = ["A2A-Version", "A2A-Extensions", "Idempotency-Key", "Last-Event-ID", "traceparent"]
 
 
 class Target:
     """An agent with everything turned on, and a source of requests that reach deep into it."""
 
-    def __init__(self, make_app, receiver_url, seed):
+    def __init__(self, make_app, receiver_url, seed, count):
         agent = scripted_agent()
         agent.authenticate(Bearer(), optional=True)(lambda token: "everyone")
         agent.extended_card(lambda card, caller: card)
         self.app = make_app(agent, A2A_DATABASE_URL="memory://", A2A_PUSH_ALLOW=["127.0.0.1"])
         self.http = self.app.test_client()
         self.random = Random(seed)
-        self._receiver_url = receiver_url
+        self._receiver_url, self._count = receiver_url, count
 
     def documents(self, operation):
-        for _ in range(ROUNDS):
+        for _ in range(self._count):
             yield p.dump(self._aimed(random_message(self.random, operation.request), operation))
 
     def _aimed(self, request, operation):
@@ -92,8 +94,9 @@ class Target:
 
 
 @pytest.fixture
-def target(make_app, serve, request, caplog):
-    yield Target(make_app, serve(Receiver()), request.node.name)
+def target(make_app, serve, request, caplog, operation, count):
+    seed = f"{request.node.originalname}[{operation.name}]"
+    yield Target(make_app, serve(Receiver()), seed, count)
     assert [r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.ERROR] == []
 
 

@@ -51,7 +51,9 @@ def tab(pytestconfig):
         # Every page is ours, so one process may draw them all.
         frugal = ["--disable-site-isolation-trials", "--disable-features=RenderDocument"]
         browser = playwright.chromium.launch(executable_path=chromium, args=frugal)
-        context = browser.new_context(viewport=DESKTOP, locale="en-GB", timezone_id="Europe/Oslo", reduced_motion="reduce")
+        context = browser.new_context(
+            viewport=DESKTOP, locale="en-GB", timezone_id="Europe/Oslo", reduced_motion="reduce"
+        )
         page, trouble = context.new_page(), []
         page.on("pageerror", trouble.append)
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))

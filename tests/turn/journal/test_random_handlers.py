@@ -7,6 +7,7 @@ import pytest
 
 from a2a_flask import TaskState
 from tests.support.databases import ALL_KINDS
+from tests.support.matrix import few_or_many
 from tests.turn.journal.random_handlers.nodes import Children, Delegate, Step
 from tests.turn.journal.random_handlers.programs import Program
 from tests.turn.journal.random_handlers.rules import faults
@@ -23,11 +24,6 @@ def trials(make_app, stack, any_database, request, monkeypatch):
     return lambda count, sound: (
         bench.play(seed, Program(seed, sound)) for seed in range(first, first + count)
     )
-
-
-def few_or_many(few, many):
-    marks = [pytest.mark.slow, pytest.mark.timeout(600)]
-    return pytest.mark.parametrize("count", [few, pytest.param(many, marks=marks)])
 
 
 @few_or_many(10, 100)
