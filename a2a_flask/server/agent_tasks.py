@@ -30,9 +30,10 @@ from ..turn.waits import Duration, milliseconds
 from .call import check_ids
 from .definition import Definition
 from .sending import check_message
-from .site import EXTENSION
+from .site import EXTENSION, current_site
 
 #: How often a turn looks at a task that its process cannot follow just now.
+_MOST_WAITING: Final = 10_000
 _POLL_SECONDS: Final = 0.25
 
 
@@ -118,6 +119,13 @@ class AgentTasks:
         deadline, claim = time.monotonic() + seconds, running_claim()
         if claim is None:
             return self._wait(task_id, deadline, lambda: None)
+        site = current_site()
+        # Their places are lent out, so nothing else would stop handlers that wait in a chain.
+        if len(site.runtime.supervisor.claims) > site.settings.max_running + _MOST_WAITING:
+            raise RuntimeError(
+                f"{_MOST_WAITING:,} handlers of this process wait for other tasks already. "
+                "Use turn.spawn and turn.join, which hold no process."
+            )
         with claim.waiting_for_a_task():
             while True:
                 try:

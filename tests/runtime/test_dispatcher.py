@@ -9,6 +9,7 @@ import pytest
 
 from a2a_flask import Agent, Part, TaskState
 from a2a_flask.protocol.errors import UnavailableError
+from a2a_flask.server import agent_tasks
 from a2a_flask.server.site import EXTENSION
 from a2a_flask.store.records import Phase
 from a2a_flask.testing import connect
@@ -91,6 +92,13 @@ def test_parents_that_wait_for_their_own_tasks_lend_their_places(rig):
     agent = rig(handler, A2A_MAX_RUNNING=2)
     parents = [agent.client.send("parent", wait=False) for _ in range(6)]
     assert {agent.client.wait(task, timeout=60).text for task in parents} == {"from the child"}
+
+
+def test_handlers_that_wait_in_an_endless_chain_are_stopped(rig, monkeypatch, caplog):
+    monkeypatch.setattr(agent_tasks, "_MOST_WAITING", 3)
+    agent = rig(lambda _: agent.tasks.wait(agent.tasks.submit("on").id).text, A2A_MAX_RUNNING=2)
+    assert "reference" in agent.client.send("go").text
+    assert "Use turn.spawn and turn.join" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["hold", "park"])
