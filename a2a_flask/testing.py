@@ -96,7 +96,7 @@ def pass_time(app: Flask, duration: float | timedelta) -> None:
 
 
 def _await_calm(runtime: Runtime) -> None:
-    store, deadline = runtime.store, time.monotonic() + _PATIENCE_SECONDS
+    store, began = runtime.store, time.monotonic()
 
     def is_busy(agent: str) -> bool:
         # In the order in which a task passes through them.
@@ -105,10 +105,11 @@ def _await_calm(runtime: Runtime) -> None:
 
     # Twice, since a task that has just parked may be due at once.
     while any(map(is_busy, [*runtime.agents] * 2)) or runtime.supervisor.claims:
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > _PATIENCE_SECONDS:
             raise TimeoutError(f"A turn was still running after {_PATIENCE_SECONDS} seconds.")
         runtime.dispatcher.loop.poke()
-        time.sleep(0.002)
+        # Ever less often, since looking takes the processor from the turns.
+        time.sleep(min(0.002 + waited / 5, 0.02))
 
 
 @contextmanager

@@ -208,6 +208,8 @@ class Runtime:
     def _turn_ended(self, claim: Claim) -> None:
         self.meter.turn_ended(claim.row, claim.fence)
         self.dispatcher.turn_ended()
+        if claim.row.phase is Phase.WAITING:
+            self.dispatcher.requeued(claim.row)
         if claim.owes or self.drain.after_each_step:
             self._task_woken()
         if self.drain.begun:

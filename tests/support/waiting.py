@@ -5,8 +5,10 @@ import time
 
 def eventually(probe, timeout=30, what=None):
     """The probe's first true result. The timeout only bounds a failing test."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := probe()):
-        assert time.monotonic() < deadline, f"still waiting for {what or probe}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still waiting for {what or probe}"
+        # Ever less often, since most probes are requests.
+        time.sleep(min(0.005 + waited / 10, 0.1))
     return result
