@@ -1,11 +1,13 @@
 """``pytest --quick``: a test is skipped at the moment when it needs a server or a subprocess.
 
-So there is no list of quick tests to keep up. A test with parameters runs only its first case.
+So there is no list of quick tests to keep up. A test with parameters runs only its first case,
+and one on generated input not at all.
 """
 
 import os
 import sys
 import threading
+from itertools import filterfalse
 
 import pytest
 
@@ -32,9 +34,14 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         first = {}
-        for item in items:
+        for item in filterfalse(_is_generated, items):
             first.setdefault(item.nodeid.partition("[")[0], item)
         items[:] = first.values()
+
+
+def _is_generated(item):
+    """By Hypothesis, or in the rounds of ``few_or_many``."""
+    return item.get_closest_marker("hypothesis") or "count" in item.fixturenames
 
 
 def _skip_at_a_start(event, _):
