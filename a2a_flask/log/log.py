@@ -25,6 +25,8 @@ class Events:
     #: Each with the id of the task's agent.
     step_retried: Callable[[str], None]
     cleanup_failed: Callable[[str], None]
+    #: An agent's model has read and written so many.
+    tokens_used: Callable[[str, int, int], None]
     #: A wake is stored, so a timer may be due.
     task_woken: Callable[[], None]
 

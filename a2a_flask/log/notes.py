@@ -43,6 +43,8 @@ ARTIFACTS: Final = f"{BULKY}artifacts"
 OUTLINE: Final = "outline"
 #: A compacted task's ``Origins``, if it had several turns.
 ORIGINS: Final = "origins"
+#: What a compacted task keeps of a framework's agent: see ``transcripts.py``.
+TRANSCRIPT: Final = "transcript"
 #: Begins the name of each ``File``.
 FILE_PREFIX: Final = "file-"
 #: Begins the name of the note that a reply to ``ask`` leaves: the number of its entry. It outlives

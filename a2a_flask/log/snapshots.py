@@ -33,7 +33,7 @@ from ..protocol.messages import (
 from ..protocol.states import TaskState
 from ..store.base import Store, StoreError
 from ..store.records import Change, Entry, Phase, TaskRow
-from . import lifecycle, notes
+from . import lifecycle, notes, transcripts
 from .claim import Claim
 from .entries import EPOCH, MILLISECOND, entry_for, event_in, join_runs
 from .notes import Envelope, Saved, Workflow
@@ -231,13 +231,12 @@ def compaction(store: Store, row: TaskRow) -> Change:
     whole = entry_for(task, compacted.seq)
     outline = jsontext.encode(dump_raw(replace(task, artifacts=[])))
     kept = {notes.OUTLINE: outline} if 2 * len(outline) < len(whole.body) else {}
-    failed = row.state is TaskState.FAILED
+    failed, stored = row.state is TaskState.FAILED, store.notes(row.id, bulky=False)
     if failed:
         # It may yet be looked into, or retried.
-        stored = store.notes(row.id, bulky=False)
         kept = {**stored, **kept, notes.TURNS: jsontext.encode(turns(store, row, stored))}
-    elif row.turn > 1:
-        stored = store.notes(row.id, bulky=False)
+    else:
+        kept |= transcripts.lasting_notes(stored)
         kept |= {name: note for name, note in stored.items() if name.startswith(notes.REPLY_PREFIX)}
     if origins and (row.turn > 1 or failed):
         kept[notes.ORIGINS] = jsontext.encode(origins)

@@ -28,6 +28,7 @@ class Metric(StrEnum):
     ENDED = "ended"
     RETRIES = "retries"
     WEBHOOK_FAILURES = "webhook_failures"
+    TOKENS = "tokens"
     TURN = "turn"
     FIRST_CHUNK = "first_chunk"
     COMMIT = "commit"
@@ -100,6 +101,12 @@ class Meter:
     def cleanup_failed(self, agent: str) -> None:
         self._count(Metric.RETRIES, agent, "cleanup")
 
+    def tokens_used(self, agent: str, read: int, written: int) -> None:
+        self._count(Metric.TOKENS, agent, "input", read)
+        self._count(Metric.TOKENS, agent, "output", written)
+        for loop in self.loops:  # at once, since they stand for money and a crash would lose them
+            loop.poke()
+
     def committed(self, seconds: float) -> None:
         self._observe(Metric.COMMIT, "", seconds)
 
@@ -125,10 +132,10 @@ class Meter:
             raise
         self._stored_streams = streams
 
-    def _count(self, metric: Metric, agent: str, key: str) -> None:
+    def _count(self, metric: Metric, agent: str, key: str, amount: int = 1) -> None:
         if self._enabled:
             with self._lock:
-                self._pending[metric, agent, key] += 1
+                self._pending[metric, agent, key] += amount
 
     def _observe(self, metric: Metric, agent: str, seconds: float) -> None:
         if self._enabled:

@@ -81,6 +81,7 @@ class Runtime:
             turn_ended=self._turn_ended,
             step_retried=meter.step_retried,
             cleanup_failed=meter.cleanup_failed,
+            tokens_used=meter.tokens_used,
             task_woken=self._task_woken,
         )
         self.log = log = Log(store, events)

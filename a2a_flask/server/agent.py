@@ -11,7 +11,8 @@ from ..hosting.forks import expect_forks
 from ..protocol.card import AgentCard, AgentExtension, AgentProvider, AgentSkill
 from ..protocol.operations import BY_LEGACY_NAME, BY_NAME
 from ..protocol.security import Scheme, SecurityScheme
-from ..skills.routing import Handler, Overlap, Router
+from ..skills.routing import DEFAULTS, Handler, Overlap, Router
+from ..skills.skill import Skill
 from ..turn.incoming import Incoming
 from ..turn.turn import Turn
 from .agent_tasks import AgentTasks
@@ -94,9 +95,9 @@ class Agent:
         self,
         /,
         *,
-        retries: int = 0,
+        retries: int | None = None,
         queue: str | None = None,
-        overlap: Overlap = "allow",
+        overlap: Overlap | None = None,
         concurrency: int | None = None,
     ) -> Callable[[HandlerT], HandlerT]: ...
 
@@ -105,9 +106,9 @@ class Agent:
         function: HandlerT | None = None,
         /,
         *,
-        retries: int = 0,
+        retries: int | None = None,
         queue: str | None = None,
-        overlap: Overlap = "allow",
+        overlap: Overlap | None = None,
         concurrency: int | None = None,
     ) -> HandlerT | Callable[[HandlerT], HandlerT]:
         """Declare the function that is run, with a ``Turn``, for each incoming message.
@@ -116,9 +117,11 @@ class Agent:
 
         :param retries: How often a turn is run again after its process died. Side effects since
             its last step or ``checkpoint()`` then happen twice. An exception is never retried.
+            By default 0, and 3 for a framework's agent.
         :param queue: The Celery queue for its turns, with ``A2A_RUNNER = "celery"``.
         :param overlap: What a new task does while another of its caller and context is submitted
             or working: run beside it, ``"queue"``, be rejected, or ``"cancel"`` the other.
+            By default ``"allow"``, and ``"queue"`` for a framework's agent.
         :param concurrency: How many of its turns may run at once, over all processes.
         """
         _check(retries, overlap, concurrency)
@@ -126,7 +129,7 @@ class Agent:
         def declare(function: HandlerT) -> HandlerT:
             if self._definition.router.general:
                 raise ValueError(f"{self!r} already has a handler.")
-            self._definition.router.general = Handler(
+            self._definition.router.general = _declared(
                 _callable(function), retries, queue, overlap, concurrency
             )
             return function
@@ -148,9 +151,9 @@ class Agent:
         description: str = "",
         tags: Iterable[str] = (),
         examples: Iterable[str | Mapping[str, Any]] = (),
-        retries: int = 0,
+        retries: int | None = None,
         queue: str | None = None,
-        overlap: Overlap = "allow",
+        overlap: Overlap | None = None,
         concurrency: int | None = None,
         public: bool = True,
     ) -> Callable[[FunctionT], FunctionT]: ...
@@ -167,9 +170,9 @@ class Agent:
         description: str = "",
         tags: Iterable[str] = (),
         examples: Iterable[str | Mapping[str, Any]] = (),
-        retries: int = 0,
+        retries: int | None = None,
         queue: str | None = None,
-        overlap: Overlap = "allow",
+        overlap: Overlap | None = None,
         concurrency: int | None = None,
         public: bool = True,
     ) -> Callable[..., object]:
@@ -200,7 +203,7 @@ class Agent:
             if public:
                 publish(agent, skill, entry)
             skills = agent.router.skills if public else agent.router.private
-            skills[skill.id] = Handler(function, retries, queue, overlap, concurrency, skill)
+            skills[skill.id] = _declared(function, retries, queue, overlap, concurrency, skill)
             return function
 
         return declare if function is None else declare(function)
@@ -278,12 +281,26 @@ class Agent:
         return declare
 
 
-def _check(retries: int, overlap: Overlap, concurrency: int | None) -> None:
+def _declared(
+    function: Callable[..., object],
+    retries: int | None,
+    queue: str | None,
+    overlap: Overlap | None,
+    concurrency: int | None,
+    skill: Skill | None = None,
+) -> Handler:
+    own = getattr(function, "__dict__", {}).get(DEFAULTS, {})
+    retries = own.get("retries", 0) if retries is None else retries
+    overlap = overlap or own.get("overlap", "allow")
+    return Handler(function, retries, queue, overlap, concurrency, skill)
+
+
+def _check(retries: int | None, overlap: Overlap | None, concurrency: int | None) -> None:
     if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
         raise ValueError("concurrency must be a whole number, one or more.")
-    if type(retries) is not int or retries < 0:
+    if retries is not None and (type(retries) is not int or retries < 0):
         raise ValueError("retries must be a whole number, zero or more.")
-    if overlap not in get_args(Overlap):
+    if overlap not in (None, *get_args(Overlap)):
         raise ValueError("overlap must be 'allow', 'queue', 'reject' or 'cancel'.")
 
 

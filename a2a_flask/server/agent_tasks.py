@@ -12,7 +12,7 @@ from flask import current_app, has_app_context, has_request_context, request
 
 from .. import tracing
 from ..hosting.calls import blocking
-from ..log import lineage
+from ..log import lineage, transcripts
 from ..log.notes import Envelope
 from ..log.snapshots import read_task
 from ..protocol.codec import clone
@@ -89,6 +89,16 @@ class AgentTasks:
         """Return a task as it is now."""
         with self._runtime() as runtime:
             return read_task(runtime.store, self._find(runtime, task_id))
+
+    def usage(self, task_id: str) -> dict[str, int]:
+        """Return the ``input_tokens`` and ``output_tokens`` that a framework's agent has used."""
+        with self._runtime() as runtime:
+            stored = runtime.store.notes(self._latest(runtime, task_id).id, bulky=False)
+        runs = transcripts.runs_in(stored)
+        return {
+            "input_tokens": sum(each.input_tokens for each in runs),
+            "output_tokens": sum(each.output_tokens for each in runs),
+        }
 
     def list(
         self,

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from ..log import notes
 from ..protocol.errors import InvalidParamsError, UnsupportedOperationError
@@ -18,6 +18,8 @@ logger = logging.getLogger("a2a_flask")
 
 
 Overlap = Literal["allow", "queue", "reject", "cancel"]
+#: An attribute of a function that brings its own ``retries`` and ``overlap``, as a dict.
+DEFAULTS: Final = "a2a_defaults"
 
 
 @dataclass(frozen=True)

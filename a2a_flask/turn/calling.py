@@ -29,6 +29,8 @@ from .turn import Turn
 
 logger = logging.getLogger("a2a_flask")
 
+#: An attribute of an exception that a step has let through as it was: the name of that step.
+FAILED_STEP: Final = "_a2a_step"
 _WHOLE: Final = frozenset({str, bytes, dict, list, type(None)})
 
 
@@ -209,7 +211,8 @@ def cause_of(error: BaseException) -> dict[str, str]:
     """Return what is stored of a handler's error. Its text is not, as it may hold secrets."""
     if isinstance(error, StepFailed):
         return {"exception": error.error_type, "step": error.name}
-    return {"exception": type(error).__name__}
+    step = getattr(error, FAILED_STEP, None) or getattr(error.__cause__, FAILED_STEP, None)
+    return {"exception": type(error).__name__} | ({"step": step} if step else {})
 
 
 def failure(error: BaseException, task_id: str, hidden: Secrets) -> Failed:

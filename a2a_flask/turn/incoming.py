@@ -134,12 +134,10 @@ class Incoming:
         failure cut short, or a notice of the server's own, such as that of an internal error.
         """
         messages = self._earlier_in_this_task()
-        stored, context_id = self._conversations, self.message.context_id
-        rows = self._patiently(lambda: stored.rows(self._scope, context_id))
-        for row in sorted(filter(self._came_earlier, rows), key=lambda row: row.id, reverse=True):
+        for row in self._earlier_rows():
             if limit is not None and len(messages) >= limit:
                 break
-            messages[:0] = self._patiently(partial(stored.exchanges, row))
+            messages[:0] = self._patiently(partial(self._conversations.exchanges, row))
             # Reading SQLite never blocks, so other greenlets run only if this yields.
             time.sleep(0)
         return messages if limit is None else messages[max(len(messages) - limit, 0) :]
@@ -149,6 +147,12 @@ class Incoming:
         task_ids = dict.fromkeys(self.message.reference_task_ids)
         reads = (partial(self._conversations.task, self._scope, each) for each in task_ids)
         return [task for read in reads if (task := self._patiently(read))]
+
+    def _earlier_rows(self) -> list[TaskRow]:
+        """Return the rows of the conversation's earlier tasks and answers, the latest first."""
+        read = partial(self._conversations.rows, self._scope, self.message.context_id)
+        earlier = filter(self._came_earlier, self._patiently(read))
+        return sorted(earlier, key=lambda row: row.id, reverse=True)
 
     def _patiently(self, read: Callable[[], T]) -> T:
         """A request cannot wait out an outage, and answers 503. A turn can."""

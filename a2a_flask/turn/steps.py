@@ -334,7 +334,8 @@ class Step:
     def _wants_a_try(self) -> bool:
         if not self._tries:
             return True
-        if len(self._tries) > self._retries or not isinstance(self._error, self._retry_on):
+        error = self._error
+        if len(self._tries) > self._retries or error is None or not self._is_worth_a_retry(error):
             return False
         task_id, kind = self._attempt.task.id, type(self._error).__name__
         logger.warning(
@@ -346,6 +347,9 @@ class Step:
         self._attempt.output.expect_again(self._tries[-1])
         self._journal.reopen_failures(self.call.key)
         return True
+
+    def _is_worth_a_retry(self, error: Exception) -> bool:
+        return isinstance(error, self._retry_on)
 
     def _backoff(self) -> float:
         doublings = min(len(self._tries) - 1, 20)

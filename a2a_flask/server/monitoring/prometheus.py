@@ -102,6 +102,9 @@ def _counted(totals: Totals, agents: list[str]) -> Iterator[core.Metric]:
     yield counter(
         Metric.RETRIES, "a2a_retries", "Work that was begun again.", of=["turn", "step", "cleanup"]
     )
+    yield counter(
+        Metric.TOKENS, "a2a_tokens", "Tokens of frameworks' models.", of=["input", "output"]
+    )
     yield counter(Metric.WEBHOOK_FAILURES, "a2a_webhook_failures", "Failed posts to webhooks.")
 
     for metric, (name, meaning) in _HISTOGRAMS.items():

@@ -41,6 +41,8 @@ class Frame:
         #: Whether it is run for a cleanup, and so goes only as far as its records do.
         self.only_replays: bool = parent.only_replays if parent else False
         self.artifact_numbers = itertools.count(1)
+        #: How many runs of frameworks' agents it has begun.
+        self.agent_runs = 0
         self.issued_ids: set[str] = set()
         self.open_artifacts: dict[_Closable, None] = {}
         #: What a step has sent: its artifacts' ids, and its progress notes' fingerprints.
