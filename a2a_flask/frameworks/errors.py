@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
@@ -63,7 +62,7 @@ def flatten(value: Any, masked: Callable[[str], str], level: int = 0) -> Any:
         return [flat(member) for member in value[:_MOST_MEMBERS]]
     if isinstance(value, dict):
         return {"dict": [[flat(str(key)), flat(value[key])] for key in list(value)[:_MOST_MEMBERS]]}
-    if isinstance(value, getattr(sys.modules.get("pydantic_core"), "ValidationError", ())):
+    if _name_of(type(value)) == "pydantic_core._pydantic_core.ValidationError":
         problems = json.loads(value.json(include_url=False, include_context=False))
         return {"invalid": value.title, "problems": flat(problems)}
     if isinstance(value, Exception):

@@ -196,8 +196,8 @@ class Run:
             return refusal
         # The author's function may decide otherwise by the time of a replay.
         key = call.id, call.arguments
-        refusal = await self.step(f"approval of {call.tool}", partial(_awaited, refusal), key=key)
-        return refusal
+        decide: Callable[[], Awaitable[str | None]] = partial(_awaited, refusal)
+        return await self.step(f"approval of {call.tool}", decide, key=key)
 
     async def wait(self, function: Callable[[], T]) -> T:
         """Call a function that comes to a wait, such as ``turn.ask``."""

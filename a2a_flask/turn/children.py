@@ -22,7 +22,6 @@ from ..protocol.forms import ANSWERS, SKILL_ID, relayed_answer, relayed_form
 from ..protocol.messages import Artifact, Message, Part, Task, TaskStatus
 from ..protocol.states import TaskState
 from .attempt import Attempt, identity
-from .journal.frames import MisuseError
 from .journal.identity import HINT, Inputs, digest_of
 from .journal.ledger import Call
 from .outcomes import AuthRequired
@@ -101,9 +100,6 @@ class _Answer(TaskStep):
 def spawn(attempt: Attempt, content: Content, skill: str | None, to: object) -> Child:
     if not (to is None or isinstance(to, Client) or hasattr(to, "_definition")):
         raise TypeError(f"to must be an Agent of this app or a Client, not {type(to).__name__}.")
-    if isinstance(to, Client) and (step_name := attempt.journal.frame.name):
-        why = f"A child on another server cannot be started inside a step, such as {step_name!r}"
-        attempt.journal.fail(MisuseError(f"{why}: it could not be canceled. spawn needs no step."))
     message = Message(parts=as_parts(content), metadata={SKILL_ID: skill} if skill else None)
     step = _Spawn(attempt, message, to)
     return Child(step.result(), step._client)
