@@ -44,6 +44,9 @@ _MOST_CHANGES: Final = 3
 #: A look at another server comes after a quarter of the time waited so far, within these ms.
 _SOONEST_POLL: Final = 250
 _LATEST_POLL: Final = 300_000
+#: The same for a turn that stays in its process.
+_SOONEST_LOOK: Final = 20
+_LATEST_LOOK: Final = 5000
 
 
 @dataclass
@@ -218,14 +221,14 @@ class Waits:
         """
         limit, (state, said) = _limit(timeout), _state_and_content(status)
         message = self._say("Waiting." if said is None else said)
-        call = self._begin(kind, None, {"subject": subject})
+        call = self._begin(kind, None, {"subject": subject}, is_for_a_task=True)
         key, detail = self._ending_key(kind, None, call), call.record.detail
         deadline = self._deadline_of(call, key, lambda: until or self._after(limit))
         if not call.record.ended:
-            found = look(call)
+            found = self._look_on(call, look, deadline) if call.frame.name else look(call)
             if isinstance(found, News):
                 time = self._claim.patiently(self._clock.now)
-                if time < deadline:
+                if time < deadline and not call.frame.name:
                     poll = next_poll(time, detail.setdefault("since", time))
                     if found.events and said is not None:
                         detail["status"] = wording.summary(message)
@@ -247,9 +250,24 @@ class Waits:
         complaint = "Nothing that was waited for came in time."
         return self._hand_back(call, key, detail["found"], complaint), deadline
 
+    def _look_on(
+        self, call: Call, look: Callable[[Call], dict[str, Any] | News], deadline: int
+    ) -> dict[str, Any] | News:
+        """Inside a step the turn stays, since each run would call the step's function again."""
+        claim = self._claim
+        since = time = claim.patiently(self._clock.now)
+        with claim.waiting_for_a_task():
+            while isinstance(found := look(call), News) and time < deadline:
+                pause = min(max((time - since) // 4, _SOONEST_LOOK), _LATEST_LOOK, deadline - time)
+                claim.sleep(pause / 1000)
+                self._journal.check(call.frame)
+                time = claim.patiently(self._clock.now)
+        return found
+
     def peek(self, name: str, news: News) -> int | None:
         """Return when the next wake of a name came, or else add it to what is waited for."""
         journal = self._journal
+        self._refuse_inside_a_step()
         among = journal.ledger(journal.top).unclaimed(notes.WAIT, f"{notes.EVENT} {name}")
         slot = min(among.records, default=among.slots + 1)  # a retry has the wakes that were taken
         number = news.events[name] = journal.workflow.events_before.get(name, 0) + slot
@@ -292,19 +310,28 @@ class Waits:
         message = None if outcome.message is None else self._say(outcome.message)
         return Wait(key, outcome.state, message, takes_reply=True)
 
+    def _refuse_inside_a_step(self) -> None:
+        if name := self._journal.frame.name:
+            self._fail(
+                f"A wait cannot be inside a step, as this one is in {name!r}. End the step "
+                "before the wait, and begin another after it."
+            )
+
     def _begin(
-        self, kind: str, name: str | None, inputs: Inputs, older: Older | None = None
+        self,
+        kind: str,
+        name: str | None,
+        inputs: Inputs,
+        older: Older | None = None,
+        is_for_a_task: bool = False,
     ) -> Call:
         journal, frame = self._journal, self._journal.frame
         if not isinstance(name, str | None):
             raise TypeError(f"A wait's name must be a string, not {type(name).__name__}.")
-        # Another agent's question cannot be moved out of the step that delegates.
-        may_be_in_a_step = inputs.get("asker") and frame.only_replays == journal.is_cleaning
-        if frame.name and not may_be_in_a_step:
-            self._fail(
-                f"A wait cannot be inside a step, as this one is in {frame.name!r}. End the step "
-                "before the wait, and begin another after it."
-            )
+        # Another task's end or question cannot be moved out of the step that began that task.
+        is_in_an_undo = frame.only_replays != journal.is_cleaning
+        if not (is_for_a_task or (inputs.get("asker") and not is_in_an_undo)):
+            self._refuse_inside_a_step()
         call = see_through(journal.begin(notes.WAIT, f"{kind} {name or ''}", inputs, older=older))
         if frame.only_replays and not call.record.ended:
             see_through(journal.end_replay(frame))

@@ -46,6 +46,50 @@ def hotel(make_app, stack):
     return hotel
 
 
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_step_joins_a_child_whose_questions_are_passed_on(rig, hotel, cancels):
+    def handler(turn):
+        def tool():
+            return turn.join([turn.spawn("Oslo", to=hotel.client)])[0].text
+
+        return f"The tool said {turn.step('tool', tool)}"
+
+    agent = rig(handler)
+    task = agent.client.send("Monday", task=agent.client.send("go"))
+    assert task.status.message.text == "Beds?"
+    task = agent.client.cancel(task) if cancels else agent.client.send("2", task=task)
+    eventually(lambda: hotel.states == [task.state])
+    assert cancels or task.text == "The tool said Oslo Monday 2"
+
+
+@pytest.mark.parametrize("end", ["wake", "cancel", "timeout"])
+def test_a_step_that_joins_is_called_once_however_long_its_child_takes(rig, hotel, end):
+    calls = []
+
+    def handler(turn):
+        def tool():
+            calls.append("tool")
+            child = turn.spawn("slowly", to=hotel.client)
+            return turn.join([child], timeout=0.1 if end == "timeout" else None)[0].text
+
+        return turn.step("tool", tool)
+
+    agent = rig(handler)
+    task = agent.client.send("go", wait=False)
+    (theirs,) = eventually(lambda: hotel.tasks)
+    if end == "wake":
+        with hotel.app.app_context():
+            hotel.agent.tasks.wake(theirs.id, "done", "booked")
+        assert agent.client.wait(task).text == "booked"
+    elif end == "cancel":
+        agent.client.cancel(task)
+    eventually(
+        lambda: hotel.states == [TaskState.COMPLETED if end == "wake" else TaskState.CANCELED]
+    )
+    agent.pass_time(0)
+    assert calls == ["tool"]
+
+
 def with_a_tool(style, client, calls, undone=None):
     """A handler whose step notes each of its calls, does an inner step, and delegates."""
 
