@@ -10,7 +10,8 @@ quick: $(VENV)/bin/uv
 	$(VENV)/bin/tox run-parallel -e lint,quick --parallel all --parallel-live
 
 test-slow: $(VENV)/bin/uv
-	$(VENV)/bin/tox -e slow,frameworks
+	$(VENV)/bin/tox -e slow
+	$(VENV)/bin/tox -e frameworks -- -m slow
 
 bench: $(VENV)/bin/uv
 	$(VENV)/bin/tox -e bench

@@ -13,7 +13,7 @@ from a2a_flask.testing import connect
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(ROOT.glob("docs/*.md"))
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-#: The code of frameworks.md is run by tests/interop/frameworks, in an environment of its own.
+#: The code of frameworks.md is run by tests/frameworks, in an environment of its own.
 WITH_CODE = [p for p in PAGES if CODE.search(p.read_text()) and p.name != "frameworks.md"]
 
 

@@ -53,6 +53,7 @@ ROWS = {
     "steps": workflows.steps,
     "fan-out": workflows.fan_out,
     "children": workflows.children,
+    "agent-loop": workflows.agent_loop,
     "celery": throughput.celery,
     "metrics": throughput.metrics,
     **{f"million-{name.lower()}": partial(large_store.million, k) for k, name in NAMES.items()},

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import operator
 import random
 import subprocess
 import sys
@@ -263,3 +264,20 @@ def children(rig):
         lambda: max(their_rate("children", count, *queue) for queue in DBOS_QUEUES),
     )
     yield compare(f"Children, of a parent of {count:,}", "/s", ours, DBOS, theirs, ("≥", 3))
+
+
+def agent_loop(rig):
+    if not all(map(importlib.util.find_spec, ("dbos", "pydantic_ai"))):
+        raise Unavailable("dbos or pydantic-ai is not installed")
+
+    def milliseconds(way):
+        command = [sys.executable, "-m", "tools.benchmark.agent_loop", way]
+        arguments = [rig.folder / f"{way}-{new_id()}.db", str(rig.sizes.load_seconds)]
+        return float(subprocess.check_output([*command, *arguments], cwd=ROOT))
+
+    ways = (partial(milliseconds, way) for way in ("bare", "ours", "dbos"))
+    bare, *totals = take_turns(min(FEWER_ROUNDS, rig.sizes.rounds), *ways)
+    ours, theirs = (list(map(operator.sub, each, bare)) for each in totals)
+    work = "CPU of a Pydantic AI loop of ten tool calls"
+    yield compare(work, "ms", totals[0], "the bare framework", bare)
+    yield compare("CPU that durability adds to that loop", "ms", ours, DBOS, theirs, ("≤", 0.5))

@@ -1,4 +1,4 @@
-"""The files of ``docs/frameworks.md``, with the real frameworks, under gunicorn."""
+"""Handlers that call the frameworks by hand, with no adapter, under gunicorn."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,15 +9,13 @@ import requests
 
 from a2a_flask import Client, TaskState
 from a2a_flask.protocol import TaskStatusUpdateEvent
-from tests.support.servers import ROOT, Gunicorn
+from tests.support.servers import Gunicorn
 from tests.support.waiting import eventually
 
-PAGE = (ROOT / "docs/frameworks.md").read_text()
-FILES = dict(re.findall(r"^```python\n# (\w+)\.py\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
 AGENTS = ["with_pydantic_ai", "with_openai_agents", "with_langgraph"]
 CITIES = [f"City{number}" for number in range(10)]
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +26,8 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(params=["gevent", "gthread"])
-def start(request, gunicorn, model, serve, make_app, stack, tmp_path, monkeypatch):
+def start(request, gunicorn, model, serve, make_app, stack, monkeypatch):
     """Serve a module with gunicorn, and return the server and a client."""
-    for name, code in FILES.items():
-        (tmp_path / f"{name}.py").write_text(code)
     variables = {
         "OPENAI_BASE_URL": f"{model.url}/v1",
         "OPENAI_API_KEY": "test-key",
@@ -45,10 +41,10 @@ def start(request, gunicorn, model, serve, make_app, stack, tmp_path, monkeypatc
         monkeypatch.setenv(name, value)
 
     def begin(module):
-        arguments = ["--pythonpath", str(tmp_path), "--timeout", "120"]
+        arguments = ["--timeout", "120"]
         arguments += ["--threads", "64"] * (request.param == "gthread")
         options = {"worker_class": request.param, "arguments": arguments, "cold": True}
-        server = gunicorn(app=f"{module}:app", **options)
+        server = gunicorn(app=f"{__package__}.{module}:app", **options)
         return server, stack.enter_context(Client(server.url))
 
     return begin
@@ -66,11 +62,6 @@ def follow(client, text):
     statuses = [event.status for event in events if isinstance(event, TaskStatusUpdateEvent)]
     notes = [s.message.text for s in statuses if s.message and s.state is TaskState.WORKING]
     return stream.task, notes, len(events) - len(statuses)
-
-
-def test_every_file_of_the_page_is_tested():
-    assert list(FILES) == [*AGENTS, "with_approval", "with_mcp", "with_run_sync"]
-    assert PAGE.count("```python") == len(FILES)
 
 
 @pytest.mark.parametrize("module", AGENTS)
@@ -128,7 +119,7 @@ def test_run_sync_works_in_a_plain_handler(start):
 
 
 def test_loops_of_plain_handlers_run_beside_async_agents_and_mistakes_are_explained(start):
-    server, client = start("tests.interop.frameworks.other_ways")
+    server, client = start("other_ways")
     ways = ["run_stream", "pydantic_run_sync", "runner_run_sync", "asyncio_run"]
     prompts = [f"{way} echo {city} 40" for way in ways for city in CITIES]
     assert at_once(lambda text: client.send(text).text, prompts) == CITIES * 4, server.log
