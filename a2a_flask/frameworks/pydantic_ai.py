@@ -32,7 +32,7 @@ _FILES: Final = {
     *get_args(messages.VideoMediaType),
 }
 #: What its models raise at a file that their provider has no place for.
-_UNSUPPORTED: Final = (NotImplementedError, AssertionError, exceptions.UserError)
+_UNSUPPORTED: Final = (NotImplementedError, exceptions.UserError)
 #: With these a tool or a validator speaks to the agent. They are results, not failures.
 _SIGNALS: Final = (
     exceptions.ModelRetry,
@@ -61,10 +61,7 @@ async def drive(agent: Any, run: Run) -> object:
         *(options.get("capabilities") or ()),
         steps,
     ]
-    prompt = [
-        each if isinstance(each, str) else _file(each.raw or b"", each)
-        for each in run.content(_FILES)
-    ]
+    prompt = [each if isinstance(each, str) else _file(each) for each in run.content(_FILES)]
     history = [message for items in run.history() for message in _closed(_load(items))]
     result = await agent.run(
         prompt[0] if len(prompt) == 1 and isinstance(prompt[0], str) else prompt,
@@ -106,7 +103,8 @@ class _Steps(capabilities.AbstractCapability[Any]):
         self.is_judged = has_validators or any(_judges(each) for each in others)
         wanted = self.run.options.get("output_type") or self.agent.output_type
         kinds = wanted if isinstance(wanted, list | tuple) else [wanted]
-        self.streams_text = not self.is_judged and {*kinds} - {DeferredToolRequests} == {str}
+        is_text = all(kind in (str, DeferredToolRequests) for kind in kinds)
+        self.streams_text = is_text and not self.is_judged
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: models.ModelRequestContext
@@ -236,7 +234,9 @@ class _Tools(WrapperToolset[Any]):
                 outcome.returned = messages.ToolReturn(result) if outcome.is_plain else result
                 part = ToolReturnPart(name, outcome.returned.return_value, call.id)
                 self.run.remember(*_dump(ModelRequest([part])))
-            outcome.enqueued = [(each.priority, each.messages) for each in own.pending_messages or ()]
+            outcome.enqueued = [
+                (each.priority, each.messages) for each in own.pending_messages or ()
+            ]
             return outcome.dump()
 
         return _Outcome.replay(await self.run.tool(call, make), ctx)
@@ -317,8 +317,8 @@ def _started(event: object) -> object:
     return event.part if isinstance(event, messages.PartStartEvent) else None
 
 
-def _file(data: bytes, part: Part) -> messages.BinaryContent:
-    return messages.BinaryContent(data, media_type=part.media_type)
+def _file(part: Part) -> messages.BinaryContent:
+    return messages.BinaryContent(part.raw or b"", media_type=part.media_type)
 
 
 def _dump(*said: ModelMessage) -> list[Any]:
@@ -351,4 +351,6 @@ def _closed(said: list[ModelMessage]) -> Iterator[ModelMessage]:
             yield message
         calls = message.tool_calls if isinstance(message, ModelResponse) else ()
         if left := [call for call in calls if call.tool_call_id not in answered]:
-            yield ModelRequest([ToolReturnPart(c.tool_name, _NO_RESULT, c.tool_call_id) for c in left])
+            yield ModelRequest(
+                [ToolReturnPart(c.tool_name, _NO_RESULT, c.tool_call_id) for c in left]
+            )
