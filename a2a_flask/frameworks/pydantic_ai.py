@@ -31,8 +31,7 @@ _FILES: Final = {
     *get_args(messages.AudioMediaType),
     *get_args(messages.VideoMediaType),
 }
-#: What its models raise at a file that their provider has no place for.
-_UNSUPPORTED: Final = (NotImplementedError, exceptions.UserError)
+_RETRYING: Final = (capabilities.ModelFallback, capabilities.RetryOnModelErrors)
 #: With these a tool or a validator speaks to the agent. They are results, not failures.
 _SIGNALS: Final = (
     exceptions.ModelRetry,
@@ -87,6 +86,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
     agent: Any
     is_judged: bool = False
     streams_text: bool = False
+    retries_by_itself: bool = False
     #: That of the latest request, and whether the model has answered any.
     context: RunContext[Any] | None = None
     has_answered: bool = False
@@ -101,6 +101,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
         # No public name tells of validators. Should this one go, text is held back.
         has_validators = bool(getattr(ctx.agent, "_output_validators", True))
         self.is_judged = has_validators or any(_judges(each) for each in others)
+        self.retries_by_itself = any(isinstance(each, _RETRYING) for each in others)
         wanted = self.run.options.get("output_type") or self.agent.output_type
         kinds = wanted if isinstance(wanted, list | tuple) else [wanted]
         is_text = all(kind in (str, DeferredToolRequests) for kind in kinds)
@@ -119,7 +120,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
         return _Tools(toolset, self.run)
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
-        if isinstance(error, _UNSUPPORTED) and self.context:
+        if self.context and isinstance(error, Exception) and _is_unsupported(error):
             self.run.blame_the_files(error)
         raise error
 
@@ -162,9 +163,10 @@ class _Model(WrapperModel):
         self._steps = steps
 
     async def request(self, *request: Any, **named: Any) -> ModelResponse:
-        (response,) = _load(await self._steps.run.model(partial(self._ask, *request, **named)))
+        steps, ask = self._steps, partial(self._ask, *request, **named)
+        (response,) = _load(await steps.run.model(ask, retry=not steps.retries_by_itself))
         assert isinstance(response, ModelResponse)
-        self._steps.has_answered = True
+        steps.has_answered = True
         return response
 
     @asynccontextmanager
@@ -311,6 +313,14 @@ def _can_stream(model: models.Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not models.Model.request_stream
+
+
+def _is_unsupported(error: Exception) -> bool:
+    """Whether it is what a model raises at a file that its provider has no place for."""
+    if isinstance(error, exceptions.FallbackExceptionGroup):
+        return all(map(_is_unsupported, error.exceptions))
+    is_plain = type(error) is RuntimeError and "Unsupported" in str(error)
+    return is_plain or isinstance(error, NotImplementedError | exceptions.UserError)
 
 
 def _started(event: object) -> object:

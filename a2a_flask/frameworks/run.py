@@ -172,9 +172,9 @@ class Run:
         result: T = await self._in_any_order(step.arun)
         return result
 
-    async def model(self, function: Callable[[], Awaitable[T]]) -> T:
-        """The step for a call of the model."""
-        result = await self.step("model", function, is_models=lambda _: True)
+    async def model(self, function: Callable[[], Awaitable[T]], *, retry: bool = True) -> T:
+        """The step for a call of the model. ``retry=False`` is for an agent that sees to that."""
+        result = await self.step("model", function, is_models=(lambda _: True) if retry else None)
         self._files_in_doubt = []
         return result
 
