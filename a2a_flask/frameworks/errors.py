@@ -71,7 +71,9 @@ def flatten(value: Any, masked: Callable[[str], str], level: int = 0) -> Any:
         return {"classes": classes, "held": held} if held else None
     # Such as a response, of which a hook may want the status.
     attributes = getattr(value, "__dict__", {}).items()
-    plain = {k: v for k, v in attributes if k[0] != "_" and isinstance(v, str | int | float)}
+    plain = {
+        k: v if isinstance(v, str | int | float) else None for k, v in attributes if k[0] != "_"
+    }
     return {"object": flat(plain)}
 
 

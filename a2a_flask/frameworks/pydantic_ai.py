@@ -95,9 +95,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
         return capabilities.CapabilityOrdering(position="innermost")
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
-        others: list[Any] = []
-        if ctx.root_capability:
-            ctx.root_capability.apply(others.append)
+        others = _members(ctx.root_capability)
         # No public name tells of validators. Should this one go, text is held back.
         has_validators = bool(getattr(ctx.agent, "_output_validators", True))
         self.is_judged = has_validators or any(_judges(each) for each in others)
@@ -198,7 +196,9 @@ class _Model(WrapperModel):
             response = await self.wrapped.request(*request)
             for part in response.parts:
                 self._pass_on(part)
-        run.count(response.usage.input_tokens, response.usage.output_tokens)
+        for usage in (response.usage, *(each.usage for each in response.failed_attempts or ())):
+            if usage:
+                run.count(usage.input_tokens, usage.output_tokens)
         saved = _dump(response)
         if steps.context and not steps.has_answered:
             run.remember(*_dump(ModelRequest.user_text_prompt(steps.context.prompt)))  # type: ignore[arg-type]
@@ -236,9 +236,8 @@ class _Tools(WrapperToolset[Any]):
                 outcome.returned = messages.ToolReturn(result) if outcome.is_plain else result
                 part = ToolReturnPart(name, outcome.returned.return_value, call.id)
                 self.run.remember(*_dump(ModelRequest([part])))
-            outcome.enqueued = [
-                (each.priority, each.messages) for each in own.pending_messages or ()
-            ]
+            for each in own.pending_messages or ():
+                outcome.enqueued.append((each.priority, each.placement, each.messages))
             return outcome.dump()
 
         return _Outcome.replay(await self.run.tool(call, make), ctx)
@@ -255,7 +254,7 @@ class _Outcome:
     signal: tuple[str, dict[str, Any]] | None = None
     #: By the agents that it ran with ``usage=ctx.usage``.
     used: RunUsage | None = None
-    enqueued: list[tuple[Any, list[ModelMessage]]] = field(default_factory=list)
+    enqueued: list[tuple[Any, Any, list[ModelMessage]]] = field(default_factory=list)
 
     @contextmanager
     def recording(self, run: Run, usage: RunUsage) -> Iterator[None]:
@@ -279,8 +278,9 @@ class _Outcome:
         outcome = _OUTCOME.validate_python(saved)
         if outcome.used:
             ctx.usage.incr(outcome.used)
-        for priority, queued in outcome.enqueued:
-            ctx.enqueue(*queued, priority=priority)
+        for priority, placement, queued in outcome.enqueued:
+            content: Any = queued[0].parts if len(queued) == 1 else queued
+            ctx.enqueue(*content, priority=priority, placement=placement)
         if outcome.signal:
             kind, told = outcome.signal
             raise getattr(exceptions, kind)(**told)
@@ -291,13 +291,23 @@ class _Outcome:
 _OUTCOME: Final = TypeAdapter(_Outcome)
 
 
+def _members(capability: Any) -> list[Any]:
+    members: list[Any] = []
+    capability.apply(members.append)
+    return members
+
+
 def _judges(capability: Any) -> bool:
     """Whether it may refuse an answer, which then must not stream."""
     if isinstance(capability, _Steps | capabilities.Instrumentation):
         return False
     if type(capability) is capabilities.Hooks:
         return any(hook in getattr(capability, "_registry", hook) for hook in _JUDGING_HOOKS)
-    base = capabilities.AbstractCapability
+    base: type = capabilities.AbstractCapability
+    if isinstance(capability, capabilities.WrapperCapability):
+        base = capabilities.WrapperCapability
+        if any(map(_judges, _members(capability.wrapped))):
+            return True
     return any(getattr(type(capability), h) is not getattr(base, h) for h in _JUDGING_HOOKS)
 
 
@@ -349,18 +359,22 @@ def _without_instructions(message: ModelMessage) -> ModelMessage:
 
 
 def _closed(said: list[ModelMessage]) -> Iterator[ModelMessage]:
-    """Yield a run's messages as a strict provider takes them: none empty, no call left open."""
-    answered = {
-        getattr(part, "tool_call_id", None)
-        for message in said
-        if isinstance(message, ModelRequest)
-        for part in message.parts
-    }
-    for message in said:
-        if any(getattr(part, "content", None) != "" for part in message.parts):
-            yield message
-        calls = message.tool_calls if isinstance(message, ModelResponse) else ()
-        if left := [call for call in calls if call.tool_call_id not in answered]:
-            yield ModelRequest(
-                [ToolReturnPart(c.tool_name, _NO_RESULT, c.tool_call_id) for c in left]
-            )
+    """Yield a run's messages as a strict provider takes them: none empty, each call answered."""
+    unanswered: dict[str, str] = {}
+    for message in (*said, ModelResponse([])):
+        if isinstance(message, ModelResponse):
+            if unanswered:
+                yield ModelRequest(
+                    [ToolReturnPart(t, _NO_RESULT, i) for i, t in unanswered.items()]
+                )
+            unanswered = {call.tool_call_id: call.tool_name for call in message.tool_calls}
+            if any(getattr(part, "content", None) != "" for part in message.parts):
+                yield message
+        # A call that one tool made of another has a result, and the model never made it.
+        elif parts := [
+            part
+            for part in message.parts
+            if unanswered.pop(getattr(part, "tool_call_id", ""), None)
+            or not isinstance(part, ToolReturnPart)
+        ]:
+            yield replace(message, parts=parts)

@@ -27,7 +27,7 @@ from pydantic_ai import (
     ToolReturn,
     UsageLimits,
 )
-from pydantic_ai.capabilities import Hooks, ModelFallback
+from pydantic_ai.capabilities import Capability, Hooks, ModelFallback
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -209,7 +209,7 @@ def test_a_deferred_call_fails_the_task_and_stays_private(serve_agent, llm):
     assert (task.state, task.artifacts) == (TaskState.FAILED, [])
 
 
-@pytest.mark.parametrize("way", ["validator", "hook"])
+@pytest.mark.parametrize("way", ["validator", "hook", "wrapped hook"])
 def test_text_that_is_refused_reaches_no_caller(serve_agent, llm, model, way):
     refused = []
 
@@ -224,7 +224,9 @@ def test_text_that_is_refused_reaches_no_caller(serve_agent, llm, model, way):
         check(response.text)
         return response
 
-    agent = Agent(llm, capabilities=[Hooks(after_model_request=after)] if way == "hook" else [])
+    hooks = Hooks(after_model_request=after)
+    ways = {"validator": [], "hook": [hooks], "wrapped hook": [hooks.prefix_tools("our")]}
+    agent = Agent(llm, capabilities=ways[way])
     if way == "validator":
         agent.output_validator(check)
     served = serve_agent(agent)
@@ -301,11 +303,25 @@ def test_what_a_tool_returns_or_enqueues_reaches_the_model_as_it_would(serve_age
             shown = shown.replace(each, "id")
         return shown
 
-    agent, calls = Agent(llm, tools=[Tool(fetch, sequential=True)]), [call("fetch", what=each) for each in results]
+    agent, calls = (
+        Agent(llm, tools=[Tool(fetch, sequential=True)]),
+        [call("fetch", what=each) for each in results],
+    )
     serve_agent(agent).client.send(ours := script(calls))
     asyncio.run(Agent(chat_model(model.url), toolsets=agent.toolsets).run(bare := script(calls)))
     assert seen(ours) == seen(bare)
     assert "Fetched rich." in seen(ours)
+
+
+def test_a_tool_that_was_found_or_loaded_is_still_there_in_a_replay(serve_agent, llm, ran):
+    def pay() -> str:
+        ran.append("pay")
+        return "paid"
+
+    billing = Capability(id="billing", description="Pays.", tools=[pay], defer_loading=True)
+    served = serve_agent(Agent(llm, capabilities=[billing]))
+    task = served.client.send(script([call("load_capability", id="billing")], [call("pay")]))
+    assert (task.text.endswith("[paid]"), ran) == (True, ["pay"])
 
 
 def test_the_agents_own_listener_gets_its_events(serve_agent, llm, model):
@@ -314,7 +330,9 @@ def test_the_agents_own_listener_gets_its_events(serve_agent, llm, model):
     async def listen(ctx, events):
         kinds.update([event.event_kind async for event in events])
 
-    served = serve_agent(Agent(llm, tools=[Tool(lambda: 1, name="one")]), event_stream_handler=listen)
+    served = serve_agent(
+        Agent(llm, tools=[Tool(lambda: 1, name="one")]), event_stream_handler=listen
+    )
     task = served.client.send(text := script([call("one")]))
     assert task.text == model.answers[text][-1]
     assert {"part_start", "function_tool_result", "final_result"} <= set(kinds)

@@ -1,6 +1,6 @@
 """Pydantic AI's own suite for durable engines."""
 
-from types import SimpleNamespace
+from typing import ClassVar
 
 import anyio
 import pytest
@@ -13,8 +13,6 @@ from a2a_flask.frameworks import from_pydantic_ai
 class Nothing(AbstractCapability):
     """The suite puts an engine's capability on its agents. The adapter brings its own to a run."""
 
-    engine_spec = SimpleNamespace(steps_identified_by_start_order=False)
-
 
 class Engine:
     """A task parks at a question once the agent has run, and the answer has it replayed."""
@@ -23,18 +21,16 @@ class Engine:
     durability = Nothing
 
     def __init__(self, rig):
-        self._rig = rig
-
-    async def run(self, agent, prompt):
-        inner = from_pydantic_ai(agent)
-
         async def handler(turn):
-            self._output = await inner(turn)
-            records = turn._attempt.journal.records.values()
-            self._units = [each.name for each in records if each.name != "again"]
+            self._output = await from_pydantic_ai(self._agent)(turn)
+            names = [each.name for each in turn._attempt.journal.records.values()]
+            self._units = sorted(name for name in names if name != "ask again")
             turn.ask("Again?", name="again")
 
-        self._client = self._rig(handler).client
+        self._client = rig(handler).client
+
+    async def run(self, agent, prompt):
+        self._agent = agent
         return await self._send(prompt)
 
     async def recover(self, run, *, after=None):
@@ -47,6 +43,15 @@ class Engine:
 
 
 class TestTheAdapter(DurableEngineSuite):
+    support: ClassVar = {
+        "RunContext.emit_from_tool": Support(
+            "broken",
+            "A tool that has run is not run again, and so its events are not emitted again.",
+            match=r"^recovery lost \['event:tool'\]$",
+            issue=0,
+        )
+    }
+
     @pytest.fixture
     def anyio_backend(self):
         return "asyncio"
@@ -59,3 +64,6 @@ class TestTheAdapter(DurableEngineSuite):
     def can_fork_mid_run(self):
         """A journal cannot be cut short. The other tests crash after each step instead."""
         return False
+
+    def test_concurrent_units_keep_their_results(self):
+        pytest.skip("It tests @durable_operation, of which the adapter makes no step.")
