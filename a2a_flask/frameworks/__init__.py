@@ -21,8 +21,9 @@ def from_pydantic_ai(agent: Any, /, **options: Any) -> FrameworkHandler:
 def from_openai_agents(agent: Any, /, **options: Any) -> FrameworkHandler:
     """Return a handler that runs an ``agents.Agent``. The options are those of ``adapt``."""
     require("openai-agents", "agents")
-    from .openai_agents import drive
+    from .openai_agents import check, drive
 
+    check(agent, options)
     return adapt("openai-agents", partial(drive, agent), **options)
 
 
