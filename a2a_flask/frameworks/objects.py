@@ -1,0 +1,35 @@
+"""Objects whose type nothing declares, as JSON. A stored name imports nothing."""
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+from ..protocol import jsontext
+from ..turn.journal import values
+
+_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def flatten(value: object) -> list[Any]:
+    """Return the arguments for ``rebuild``, or raise if it would not give the same value."""
+    kind = type(value)
+    text, encoding = values.dump(value, lambda: kind)
+    _classes[_name_of(kind)] = kind
+    return [_name_of(kind), encoding, jsontext.parse(text)]
+
+
+def rebuild(name: str, encoding: str, stored: Any) -> Any:
+    return values.load(jsontext.encode(stored), encoding, lambda: _class_named(name))
+
+
+def _class_named(name: str) -> type | None:
+    if name not in _classes:
+        found: list[type] = [object]
+        for kind in found:
+            found += (each for each in type.__subclasses__(kind) if each.__base__ is kind)
+            if _name_of(kind) == name:
+                _classes[name] = kind
+    return _classes.get(name)
+
+
+def _name_of(kind: type) -> str:
+    return f"{getattr(kind, '__module__', '')}.{kind.__qualname__}"
