@@ -31,6 +31,7 @@ class Work:
         self.texts: list[str] = []
         #: Whether it is a tool's, or inside one. What is said there is no answer to the caller.
         self.is_private = is_private
+        self._turn = turn
         self._answer = turn.open_artifact()
         self._thoughts: ArtifactWriter = turn.open_artifact("thoughts")
         self._unsent = ""
@@ -39,6 +40,11 @@ class Work:
         self.send_thoughts()
         self._answer.write(text)
         self.texts.append(text)
+
+    def unsay(self) -> None:
+        self._answer._withdraw()
+        self._answer = self._turn.open_artifact()
+        self.texts.clear()
 
     def think(self, text: str) -> None:
         self._unsent += text

@@ -37,7 +37,10 @@ async def drive(graph: Any, run: Run) -> object:
     given = {MESSAGES: [_message(run)]} if is_chat else _data(run, list(takes))
 
     options = dict(run.options)
-    ours: RunnableConfig = {"callbacks": [Listener()], "configurable": {"thread_id": run.thread}}
+    ours: RunnableConfig = {
+        "callbacks": [Listener()],
+        "configurable": {"thread_id": run.conversation_id},
+    }
     config = merge_configs(ours, options.pop("config", None))
     if isinstance(run.context, dict) and "configurable" in run.context:
         config = merge_configs(config, RunnableConfig(**run.context))  # type: ignore[typeddict-item]

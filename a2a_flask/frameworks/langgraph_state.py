@@ -163,7 +163,9 @@ def _message_changes(old: list[Any], new: list[Any]) -> list[Any]:
 
 def _difference(old: Any, new: Any) -> list[Any]:
     if isinstance(old, dict) and isinstance(new, dict):
-        changed = {k: _difference(old.get(k, ...), v) for k, v in new.items() if old.get(k, ...) != v}
+        changed = {
+            k: _difference(old.get(k, ...), v) for k, v in new.items() if old.get(k, ...) != v
+        }
         return ["keys", changed, [key for key in old if key not in new]]
     if isinstance(old, list) and isinstance(new, list) and old[0] == "list":
         return ["add", ["list", *new[len(old) :]]] if new[: len(old)] == old else ["set", new]

@@ -6,6 +6,7 @@ those are wrapped for the whole process. Outside a run the wrappers change nothi
 
 import asyncio
 import itertools
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,13 +23,14 @@ from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.constants import START, TAG_NOSTREAM
-from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.graph.message import add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
-from pydantic_core import to_jsonable_python
+from pydantic_core import ValidationError, to_jsonable_python
 
+from ..protocol.messages import Part
 from .approval import ToolCall
 from .errors import with_causes
 from .langgraph_state import MESSAGES, Given, decode, encode, fields_of, messages_in, with_messages
@@ -61,22 +63,27 @@ class Place:
     may_speak: bool
     #: The same in every replay.
     path: str = ""
-    graphs_called: Iterator[int] = field(default_factory=itertools.count)
-    #: By path, what has finished inside a step, which begins anew after an interrupt.
-    finished: dict[str, Any] | None = None
+    called: Counter[str] = field(default_factory=Counter)
+    #: By path, what has finished inside a node, which begins anew after an interrupt or an error.
+    finished: dict[str, Any] = field(default_factory=dict)
     speaker: UUID | None = None
     has_streamed: bool = False
     said: list[str] = field(default_factory=list)
     model_errors: list[BaseException] = field(default_factory=list)
 
     @classmethod
-    def of(cls, run: Run, messages: list[BaseMessage] | None) -> "Place":
+    def of(cls, run: Run, messages: Any) -> "Place":
         unanswered = list(map(encode, messages or ()))
         return cls(run, asyncio.get_running_loop(), unanswered, bool(messages), bool(messages))
 
     def inside(self, name: object, **changes: Any) -> "Place":
-        fresh = {"graphs_called": itertools.count(), "said": [], "model_errors": []}
+        fresh: Any = {"called": Counter(), "said": [], "model_errors": []}
         return replace(self, path=f"{self.path}/{name}", **fresh | changes)
+
+    def of_next(self, name: str, may_speak: bool) -> "Place":
+        """Return the place of a graph or a tool that is called from here."""
+        self.called[name] += 1
+        return self.inside(f"{name} {self.called[name]}", may_speak=may_speak)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -101,10 +108,14 @@ class Place:
             again = self.step(name, work, state, config, call)
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(again, self.loop))
         given, answers = Given(state), list[Any]()
-        outcome = (self.finished or {}).get(self.path, {})
+        outcome = self.finished.get(self.path, {})
         while not outcome or "asks" in outcome:
             if outcome:
-                answers.append(await _answer(self.run, outcome["asks"], state, self.path))
+                if outcome.get("is_misfit"):
+                    answers.pop()
+                else:
+                    asks = outcome["asks"]
+                answers.append(await _answer(self.run, asks, state, self.path))
             inner = self.inside("", is_open=False, finished=dict(outcome.get("finished", ())))
             attempt = partial(self._try, inner, work, given, _answering(config, answers))
             if call:
@@ -112,8 +123,7 @@ class Place:
             else:
                 key = self.path, len(answers)
                 outcome = await self.run.step(name, attempt, key=key, is_models=inner.is_models)
-        if self.finished is not None:
-            self.finished[self.path] = outcome
+        self.finished[self.path] = outcome
         if self.is_open and messages_in(outcome["gives"]):
             self.unanswered.clear()
         output = decode(outcome["gives"], given)
@@ -121,8 +131,10 @@ class Place:
             raise ParentCommand(replace(output, graph=config["configurable"]["checkpoint_ns"]))
         return output
 
-    async def _try(self, inner: "Place", work: Work, given: Given, config: Callable[[], Any]) -> Any:
-        inner.graphs_called, inner.said = itertools.count(), []
+    async def _try(
+        self, inner: "Place", work: Work, given: Given, config: Callable[[], Any]
+    ) -> Any:
+        inner.called, inner.said = Counter(), []
         token = var_child_runnable_config.set(own := config())
         try:
             with inner.entered():
@@ -133,6 +145,11 @@ class Place:
             inner.unsay()
             asks = to_jsonable_python(interrupt.args[0][0].value)
             return {"asks": asks, "finished": inner.finished}
+        except ValidationError as error:
+            if not is_invalid_resume(error):
+                raise
+            inner.unsay()
+            return {"asks": None, "is_misfit": True, "finished": inner.finished}
         finally:
             var_child_runnable_config.reset(token)
         messages = messages_in(outcome["gives"])
@@ -194,7 +211,7 @@ async def _answer(run: Run, asks: Any, state: Any, path: str) -> Any:
     if request.keys() >= {"action_requests", "review_configs"}:
         # The middleware leaves out the calls' ids.
         said = (each for each in reversed(fields_of(state).get(MESSAGES, ())) if each.type == "ai")
-        calls, decisions = list(getattr(next(said, None), "tool_calls", ())), []
+        calls, decisions = list(getattr(next(said, None), "tool_calls", ())), list[Any]()
         for action, review in zip(asks["action_requests"], asks["review_configs"], strict=True):
             wanted = action["name"], action["args"]
             made = next((each for each in calls if (each["name"], each["args"]) == wanted), None)
@@ -202,7 +219,9 @@ async def _answer(run: Run, asks: Any, state: Any, path: str) -> Any:
             call = ToolCall(made["id"] if made else f"{path} {len(decisions)}", *wanted)
             decisions.append(await decision(call, review["allowed_decisions"]))
         return {"decisions": decisions}
-    return await run.ask(asks, name=path)
+    question = Part(text=asks) if isinstance(asks, str) and asks else Part(data=asks or {})
+    reply = await run.wait(lambda: run.turn.ask(question, name=path))
+    return reply.text if reply.data is None else reply.data
 
 
 class _Node(Runnable[Any, Any]):
@@ -281,14 +300,17 @@ def _takes_messages(name: str, channel: Any) -> bool:
     return name == MESSAGES and not isinstance(channel, LastValue)
 
 
-def _place_of_graph(graph: Any) -> Place | None:
+def _place_of_graph(graph: Any, config: Any) -> Place | None:
     """Return the place for a graph that a node or a tool is calling, if it needs one."""
     outer = _place.get(None)
     if not outer or any(isinstance(node.bound, _Node) for node in graph.nodes.values()):
         return None
+    given = (config or {}).get("configurable", {})
+    if graph.checkpointer and "thread_id" in given and _PLACE not in given:
+        # It has a thread of its own, in its author's checkpointer.
+        return None
     # What a function makes of a graph's text is not known until it returns.
-    may_speak = outer.may_speak and outer.finished is None
-    return outer.inside(next(outer.graphs_called), may_speak=may_speak)
+    return outer.of_next("graph", may_speak=outer.may_speak and outer.is_open)
 
 
 def _refuse_to_block(place: Place, what: str) -> None:
@@ -304,14 +326,14 @@ def _wrap_the_framework() -> None:
 
     @wraps(stream)
     def stream_in_steps(graph: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        if not (place := _place_of_graph(graph)):
+        if not (place := _place_of_graph(graph, config)):
             return stream(graph, input, config, **kwargs)
         _refuse_to_block(place, "a graph")
         return stream(stepped(graph), input, place.added_to(config), **kwargs)
 
     @wraps(astream)
     def astream_in_steps(graph: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        if not (place := _place_of_graph(graph)):
+        if not (place := _place_of_graph(graph, config)):
             return astream(graph, input, config, **kwargs)
         return astream(stepped(graph), input, place.added_to(config), **kwargs)
 
@@ -319,7 +341,7 @@ def _wrap_the_framework() -> None:
         def work(config: Any) -> Any:
             return method(node, call, kind, replace(runtime, config=config))
 
-        inner = place.inside(call["id"], may_speak=False)
+        inner = place.of_next(f"call {call['id']}", may_speak=False)
         step = inner.step if method is arun_one else inner.wait_for
         return step(call["name"], work, runtime.state, runtime.config, call)
 

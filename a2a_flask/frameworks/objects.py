@@ -25,7 +25,8 @@ def _class_named(name: str) -> type | None:
     if name not in _classes:
         found: list[type] = [object]
         for kind in found:
-            found += (each for each in type.__subclasses__(kind) if each.__base__ is kind)
+            derived: list[type] = type.__subclasses__(kind)
+            found += (each for each in derived if each.__base__ is kind)
             if _name_of(kind) == name:
                 _classes[name] = kind
     return _classes.get(name)

@@ -108,6 +108,16 @@ class Run:
         self._task = asyncio.current_task()
         self._has_ended = False
 
+    @property
+    def id(self) -> str:
+        """Names this run, alike in every replay."""
+        return digest(self._attempt.work_id, self._id)
+
+    @property
+    def conversation_id(self) -> str:
+        """Names its conversation. Unlike a context's id, no other caller can have the same."""
+        return self._attempt.claim.row.scope.key_for("conversation", self.turn.task.context_id)
+
     def content(self, takes: Container[str] = IMAGES_AND_PDFS) -> list[str | Part]:
         """Return the message as texts, and as files with ``raw``, ``media_type`` and ``filename``.
 
@@ -117,10 +127,12 @@ class Run:
         self._files_in_doubt = [each for each in content if isinstance(each, Part)]
         return content
 
-    def history(self) -> list[list[Any]]:
+    def history(self, *, whole: bool = False) -> list[list[Any]]:
         """Return what each earlier run of this conversation remembered, the oldest first.
 
         One that failed or was canceled has only what its finished steps remembered.
+
+        :param whole: Whether to go back further than the model may see, for state of other kinds.
         """
         turn, store, limit = self.turn, self._attempt.log.store, self._tasks_seen
         if limit == 0:
@@ -129,7 +141,7 @@ class Run:
         runs = list(itertools.takewhile(lambda each: each.run != self._id, own))
         rows = (row for row in turn._earlier_rows() if row.phase is not Phase.ANSWERED)
         standing = (row for row in rows if not turn._patiently(partial(retried_as, store, row)))
-        for row in itertools.islice(standing, limit):
+        for row in itertools.islice(standing, None if whole else limit):
             stored = turn._patiently(partial(store.notes, row.id, bulky=False))
             runs[:0] = transcripts.runs_in(stored)
         return [each.items for each in runs if each.label == self._label and each.items]
@@ -212,6 +224,10 @@ class Run:
         """Inside a step, stream a piece of the answer."""
         if text and not (work := self._own_work()).is_private:
             work.say(text)
+
+    def unsay(self) -> None:
+        """Inside a step, take back what it has said, which has turned out to be no answer."""
+        self._own_work().unsay()
 
     def think(self, text: str) -> None:
         """Inside a step, stream a piece of the model's thoughts."""

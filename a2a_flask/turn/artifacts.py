@@ -67,6 +67,12 @@ class ArtifactWriter:
                 self._attempt.output.send(self._frame, end, append=True, last_chunk=True)
             self._frame.open_artifacts.pop(self, None)
 
+    def _withdraw(self) -> None:
+        self._frame.open_artifacts.pop(self, None)
+        if self._id:
+            self._frame.artifacts.pop(self._id, None)
+            self._attempt.output.withdraw([self._id])
+
     def __enter__(self) -> Self:
         return self
 

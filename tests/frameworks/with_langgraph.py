@@ -17,7 +17,9 @@ def handler(model_url, output=None, **options):
         chat_model(model_url),
         [*tools.FREE, *tools.NEED_APPROVAL],
         system_prompt=tools.INSTRUCTIONS,
-        middleware=[HumanInTheLoopMiddleware({each.__name__: True for each in tools.NEED_APPROVAL})],
+        middleware=[
+            HumanInTheLoopMiddleware({each.__name__: True for each in tools.NEED_APPROVAL})
+        ],
         response_format=output and ProviderStrategy(output),
     )
     return from_langgraph(agent, **options)
