@@ -11,11 +11,13 @@ from langgraph.channels import EphemeralValue, UntrackedValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 from pydantic_core import to_jsonable_python
 
-from ..protocol.errors import InvalidParamsError
-from ..protocol.messages import Part
-from .langgraph_state import MESSAGES, changes, encode, restored
-from .langgraph_steps import Listener, Place, stepped
-from .run import Run
+from ...protocol.errors import InvalidParamsError
+from ...protocol.messages import Part
+from ..run import Run
+from .listener import Listener
+from .nodes import stepped
+from .state import MESSAGES, changes, encode, restored
+from .steps import Place
 
 _STRUCTURED = "structured_response"
 

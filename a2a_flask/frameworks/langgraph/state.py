@@ -23,7 +23,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Overwrite, Send
 from pydantic import BaseModel
 
-from . import objects
+from .. import objects
 
 MESSAGES: Final = "messages"
 _NO_RESULT: Final = "This call has no result, since its task ended first."
