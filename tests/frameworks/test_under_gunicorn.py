@@ -18,8 +18,9 @@ pytestmark = pytest.mark.timeout(300)
 
 @pytest.fixture(params=["gevent", pytest.param("gthread", marks=pytest.mark.slow)])
 def server(request, gunicorn, framework, model, stage):
+    module = "patched" if request.param == "gevent" else "tools"
     return gunicorn(
-        app="tests.frameworks.tools:create_app()",
+        app=f"tests.frameworks.{module}:create_app()",
         worker_class=request.param,
         # Preloaded, so that a new worker need not import the framework again.
         arguments=["--timeout", "120", "--threads", "32", "--preload"],
@@ -58,7 +59,7 @@ def test_kills_repeat_only_what_was_in_flight(server, model, stage, stack):
     eventually(lambda: runs("slow refund"), 60)
     kill()
     stage.mark("slow refund")
-    eventually(lambda: client.get_task(task).text, 60)
+    eventually(lambda: client.get_task(task).text.startswith("Word"), 60)
     kill()
 
     task = client.wait(task, timeout=60)
