@@ -53,7 +53,8 @@ _NO_RESULT: Final = "The call was interrupted, and has no result."
 
 
 async def drive(agent: Any, run: Run) -> object:
-    options = {"deps": run.context, "infer_name": False, **run.options}
+    ids = {"run_id": run.id, "conversation_id": run.conversation_id}
+    options = {"deps": run.context, "infer_name": False, **ids, **run.options}
     steps = _Steps(run, agent)
     options["capabilities"] = [
         capabilities.ReinjectSystemPrompt(),

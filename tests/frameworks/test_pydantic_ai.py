@@ -112,6 +112,16 @@ def test_a_dynamic_toolset_gets_the_context_and_options_reach_the_run(serve_agen
     assert agent.name is None
 
 
+def test_a_run_keeps_its_id_in_a_replay_and_a_conversation_in_its_next_task(serve_agent, llm, ran):
+    def note(ctx: RunContext) -> None:
+        ran.append((ctx.run_id, ctx.conversation_id))
+
+    client = serve_agent(Agent(llm, tools=[note])).client
+    for _ in range(2):
+        client.send(script([call("note")], [call("note")]), context_id="one")
+    assert (len(ran), [len(set(ids)) for ids in zip(*ran, strict=True)]) == (4, [2, 1])
+
+
 def test_model_retry_and_a_timeout_are_told_to_the_model(serve_agent, llm, ran):
     def picky() -> str:
         ran.append("picky")
