@@ -14,6 +14,9 @@ from typing import Any
 
 from .calls import on_loop
 
+#: asyncio's own, and LangGraph's for a node's timeout.
+_TIMING_CALLERS = {"wait_for", "_arun_with_timeout"}
+
 
 class Cause(Enum):
     """Why a task was canceled."""
@@ -79,7 +82,7 @@ class _Waiter(asyncio.Future[None]):
             self.cause = Cause.TIMEOUT
         elif "_timeout" in callers:
             self.cause = Cause.DEADLINE
-        elif "wait_for" in callers or (canceler and canceler.cancelling()):
+        elif callers & _TIMING_CALLERS or (canceler and canceler.cancelling()):
             self.cause = Cause.PASSED_ON
         return super().cancel(msg)
 

@@ -15,13 +15,14 @@ from uuid import UUID
 from langchain_core.messages import AIMessage
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
-from pydantic_core import ValidationError, to_jsonable_python
+from langgraph.types import Interrupt
+from pydantic_core import ValidationError
 
-from ...protocol.messages import Part
 from ..approval import ToolCall
 from ..errors import with_causes
 from ..run import Run
-from .state import MESSAGES, Given, decode, encode, fields_of, messages_in
+from .questions import answer_to, question_of
+from .state import Given, decode, encode, messages_in
 
 #: Where in a node's config ``interrupt`` finds its answers, and ``@task`` the way to start one.
 _SCRATCHPAD, _CALL = "__pregel_scratchpad", "__pregel_call"
@@ -30,6 +31,20 @@ PLACE: Final = "__a2a_place"
 current_place: ContextVar["Place"] = ContextVar("a2a_langgraph_place")
 #: Runs a node or a tool with a config.
 Work = Callable[[Any], Awaitable[Any]]
+
+
+@dataclass
+class Progress:
+    """How far the steps inside a node have come. It begins anew after an interrupt or an error."""
+
+    #: By their paths, their outcomes, and the answers to their questions.
+    finished: dict[str, Any] = field(default_factory=dict)
+    answers: dict[str, list[Any]] = field(default_factory=dict)
+    running: list["asyncio.Future[None]"] = field(default_factory=list)
+
+
+class _PassedUp(dict[str, Any]):
+    """The question of a step inside another."""
 
 
 @dataclass
@@ -46,8 +61,8 @@ class Place:
     #: The same in every replay.
     path: str = ""
     called: Counter[str] = field(default_factory=Counter)
-    #: By path, what has finished inside a node, which begins anew after an interrupt or an error.
-    finished: dict[str, Any] = field(default_factory=dict)
+    is_in_a_step: bool = False
+    progress: Progress = field(default_factory=Progress)
     speaker: UUID | None = None
     has_streamed: bool = False
     said: list[str] = field(default_factory=list)
@@ -89,23 +104,18 @@ class Place:
         if asyncio.get_running_loop() is not self.loop:
             again = self.step(name, work, state, config, call)
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(again, self.loop))
-        given, answers = Given(state), list[Any]()
-        outcome = self.finished.get(self.path, {})
-        while not outcome or "asks" in outcome:
-            if outcome:
-                if outcome.get("is_misfit"):
-                    answers.pop()
-                else:
-                    asks = outcome["asks"]
-                answers.append(await _answer(self.run, asks, state, self.path))
-            inner = self.inside("", is_open=False, finished=dict(outcome.get("finished", ())))
-            attempt = partial(self._try, inner, work, given, _answering(config, answers))
+        given, progress = Given(state), self.progress
+
+        async def begin(within: Progress) -> Any:
+            inner = self.inside("", is_open=False, is_in_a_step=True, progress=within)
+            attempt = partial(self._try, inner, work, state, given, config)
             if call:
-                outcome = await self.run.tool(ToolCall(*map(call.get, _CALL_KEYS)), attempt)
-            else:
-                key = self.path, len(answers)
-                outcome = await self.run.step(name, attempt, key=key, is_models=inner.is_models)
-        self.finished[self.path] = outcome
+                return await self.run.tool(ToolCall(call["id"], name, call["args"]), attempt)
+            return await self.run.step(name, attempt, key=self.path, is_models=inner.is_models)
+
+        if self.path not in progress.finished:
+            await (self._pass_questions_up if self.is_in_a_step else self._see_through)(begin)
+        outcome = progress.finished[self.path]
         if self.is_open and messages_in(outcome["gives"]):
             self.unanswered.clear()
         output = decode(outcome["gives"], given)
@@ -113,28 +123,56 @@ class Place:
             raise ParentCommand(replace(output, graph=config["configurable"]["checkpoint_ns"]))
         return output
 
-    async def _try(
-        self, inner: "Place", work: Work, given: Given, config: Callable[[], Any]
-    ) -> Any:
+    async def _see_through(self, begin: Callable[[Progress], Awaitable[Any]]) -> None:
+        within, asked = Progress(), dict[str, Any]()
+        while question := (outcome := await begin(within)).get("question"):
+            within.finished |= outcome["finished"]
+            answers = within.answers.setdefault(path := question["path"], [])
+            if question.get("is_misfit"):
+                answers.pop()
+            else:
+                asked[path] = question
+            answers.append(await answer_to(asked[path], self.run))
+        self.progress.finished[self.path] = outcome
+
+    async def _pass_questions_up(self, begin: Callable[[Progress], Awaitable[Any]]) -> None:
+        """No step can wait for an answer, so the outermost one ends with the question."""
+        progress, ended = self.progress, self.loop.create_future()
+        progress.running.append(ended)
+        try:
+            outcome = await begin(replace(progress, running=[]))
+        finally:
+            ended.set_result(None)
+        if "question" in outcome:
+            progress.finished |= outcome["finished"]
+            raise GraphInterrupt([Interrupt(_PassedUp(outcome["question"]))])
+        progress.finished[self.path] = outcome
+
+    async def _try(self, inner: "Place", work: Work, state: Any, given: Given, config: Any) -> Any:
         inner.called, inner.said = Counter(), []
-        token = var_child_runnable_config.set(own := config())
+        own = _answering(config, inner.progress.answers.get(self.path, []))
+        token = var_child_runnable_config.set(own)
+        outcome: dict[str, Any]
         try:
             with inner.entered():
                 outcome = {"gives": encode(await work(own), given)}
         except ParentCommand as command:
             outcome = {"gives": encode(command.args[0], given), "is_for_parent": True}
         except GraphInterrupt as interrupt:
-            inner.unsay()
-            asks = to_jsonable_python(interrupt.args[0][0].value)
-            return {"asks": asks, "finished": inner.finished}
+            value = interrupt.args[0][0].value
+            is_own = not isinstance(value, _PassedUp)
+            outcome = {"question": question_of(value, state, self.path) if is_own else dict(value)}
         except ValidationError as error:
             if not is_invalid_resume(error):
                 raise
-            inner.unsay()
-            return {"asks": None, "is_misfit": True, "finished": inner.finished}
+            outcome = {"question": {"path": self.path, "is_misfit": True}}
         finally:
             var_child_runnable_config.reset(token)
-        messages = messages_in(outcome["gives"])
+        if "question" in outcome:
+            if inner.progress.running:
+                await asyncio.wait(inner.progress.running)
+            outcome["finished"] = dict(inner.progress.finished)
+        messages = messages_in(outcome.get("gives"))
         if self.is_open and messages:
             self.run.remember(*self.unanswered, *messages)
         if inner.said:
@@ -160,47 +198,12 @@ class Place:
         return asyncio.run_coroutine_threadsafe(step, self.loop).result()
 
 
-_CALL_KEYS: Final = ("id", "name", "args")
-
-
-def _answering(config: Any, answers: list[Any]) -> Callable[[], Any]:
+def _answering(config: Any, answers: list[Any]) -> Any:
     """LangGraph counts a whole node's interrupts, so parallel tools would swap their answers."""
-
-    def make() -> Any:
-        held = config["configurable"]
-        count = itertools.count().__next__
-        own = replace(held[_SCRATCHPAD], resume=list(answers), interrupt_counter=count)
-        return {**config, "configurable": {**held, _SCRATCHPAD: own, _CALL: _refuse_task}}
-
-    return make
+    held, count = config["configurable"], itertools.count().__next__
+    own = replace(held[_SCRATCHPAD], resume=list(answers), interrupt_counter=count)
+    return {**config, "configurable": {**held, _SCRATCHPAD: own, _CALL: _refuse_task}}
 
 
 def _refuse_task(*_: Any, **__: Any) -> None:
     raise TypeError("A @task would run again in a replay. Make it a node, or a turn.step.")
-
-
-async def _answer(run: Run, asks: Any, state: Any, path: str) -> Any:
-    """Return what ``interrupt(asks)`` returns."""
-
-    async def decision(call: ToolCall, allowed: Any = ("reject",)) -> dict[str, str]:
-        if (refusal := await run.refusal(call)) is None:
-            return {"type": "approve"}
-        return {"type": "reject" if "reject" in allowed else "respond", "message": refusal}
-
-    request = fields_of(asks)
-    if request.get("type") == "tool_approval":
-        return await decision(ToolCall(request["tool_call_id"], request["name"], request["args"]))
-    if request.keys() >= {"action_requests", "review_configs"}:
-        # The middleware leaves out the calls' ids.
-        said = (each for each in reversed(fields_of(state).get(MESSAGES, ())) if each.type == "ai")
-        calls, decisions = list(getattr(next(said, None), "tool_calls", ())), list[Any]()
-        for action, review in zip(asks["action_requests"], asks["review_configs"], strict=True):
-            wanted = action["name"], action["args"]
-            made = next((each for each in calls if (each["name"], each["args"]) == wanted), None)
-            calls = [each for each in calls if each is not made]
-            call = ToolCall(made["id"] if made else f"{path} {len(decisions)}", *wanted)
-            decisions.append(await decision(call, review["allowed_decisions"]))
-        return {"decisions": decisions}
-    question = Part(text=asks) if isinstance(asks, str) and asks else Part(data=asks or {})
-    reply = await run.wait(lambda: run.turn.ask(question, name=path))
-    return reply.text if reply.data is None else reply.data
