@@ -424,7 +424,7 @@ def test_any_series_of_states_is_restored_from_its_changes():
         state = {"messages": [HumanMessage(rng.choice("xy"), id=key) for key in ids], "it": value()}
         runs.append(json.loads(json.dumps(changes(before, state))))
         if len(runs) % 10 == 0 or len(runs) < 40:
-            assert restored(runs, runs) == state
+            assert restored(runs, lambda: runs) == state
 
 
 def test_a_state_that_is_a_model(talk):

@@ -32,8 +32,7 @@ async def drive(graph: Any, run: Run) -> object:
     ]
     takes = graph.builder.schemas[graph.builder.input_schema]
     is_chat = MESSAGES in takes
-    recent = run.history()
-    state = restored(recent, recent if lasting == [MESSAGES] else run.history(whole=True))
+    state = restored(run.history(), lambda: run.history(whole=True))
     state = {name: state[name] for name in lasting if name in state}
     before = {name: encode(value) for name, value in state.items()}
     given = {MESSAGES: [_message(run)]} if is_chat else _data(run, list(takes))
@@ -111,6 +110,8 @@ class _Beginning(BaseCheckpointSaver[int]):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple:
         checkpoint = empty_checkpoint()
+        # In an older format, a key with the name of a node would be taken for its trigger.
+        checkpoint["v"] = 4
         checkpoint["channel_values"] = self._state
         checkpoint["channel_versions"] = dict.fromkeys(self._state, 1)
         return CheckpointTuple(config, checkpoint, {"step": -2}, None, [])

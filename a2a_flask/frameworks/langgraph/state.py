@@ -3,6 +3,7 @@
 Each array begins with a tag, so no data can pass for an object.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import is_dataclass, replace
@@ -26,6 +27,8 @@ from pydantic import BaseModel
 from .. import objects
 
 MESSAGES: Final = "messages"
+#: Up to this size, the state beside the messages is stored whole by each task.
+_SMALL_STATE: Final = 1000
 _NO_RESULT: Final = "This call has no result, since its task ended first."
 
 
@@ -137,14 +140,13 @@ def messages_in(stored: Any) -> list[Any]:
 
 def changes(before: dict[str, Any], state: dict[str, Any]) -> list[Any]:
     """Return what turns an encoded state into another state."""
-    found: list[Any] = []
-    for name, value in state.items():
-        old, new = before.get(name, ...), encode(value)
-        if name == MESSAGES and all(isinstance(each, BaseMessage) for each in value):
-            found += _message_changes(before.get(name, ["list"])[1:], new[1:])
-        elif old != new:
-            found.append(["channel", name, _difference(old, new)])
-    return found
+    found, others = [], {name: encode(value) for name, value in state.items()}
+    if MESSAGES in state and all(isinstance(each, BaseMessage) for each in state[MESSAGES]):
+        found = _message_changes(before.get(MESSAGES, ["list"])[1:], others.pop(MESSAGES)[1:])
+    if len(json.dumps(others)) <= _SMALL_STATE:
+        return [*found, ["state", "set", others]]
+    old = {name: before[name] for name in others if name in before}
+    return [*found, ["state", *_difference(old, others)]]
 
 
 def _message_changes(old: list[Any], new: list[Any]) -> list[Any]:
@@ -183,12 +185,13 @@ def _changed(old: Any, how: str, new: Any, gone: Any = ()) -> Any:
     return old + value if how == "add" and type(old) is type(value) else value
 
 
-def restored(recent: list[list[Any]], every: list[list[Any]]) -> dict[str, Any]:
+def restored(recent: list[list[Any]], every: Callable[[], list[list[Any]]]) -> dict[str, Any]:
     """Return the state, with the messages of the recent runs and the other channels of all."""
     state: dict[str, Any] = {}
-    for tag, *rest in (item for items in every for item in items):
-        if tag == "channel":
-            state[rest[0]] = _changed(state.get(rest[0]), *rest[1])
+    is_enough = any(item[:2] == ["state", "set"] for items in recent for item in items)
+    for tag, *rest in (item for items in (recent if is_enough else every()) for item in items):
+        if tag == "state":
+            state = _changed(state, *rest)
     by_id: dict[str, Any] = {}
     for tag, *rest in (item for items in recent for item in items):
         if tag == "message":
