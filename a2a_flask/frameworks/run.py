@@ -1,6 +1,7 @@
 """What every framework's adapter stands on."""
 
 import asyncio
+import dataclasses
 import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Container
@@ -202,6 +203,10 @@ class Run:
 
     async def refusal(self, call: ToolCall) -> str | None:
         """Have a call decided on. Return None if it may be made, or else what to tell the model."""
+        if (frame := self._journal.frame) is not self._frame:
+            # An agent inside a tool. Some models give the same ids in every conversation.
+            call = dataclasses.replace(call, id=digest(frame.key, call.id))
+            frame.approvals.add(call.id)
         answer = await self._in_any_order(lambda: _awaited(self._approve(self.turn, call)))
         refusal = refusal_in(answer)
         if self._approve is ask_the_caller:

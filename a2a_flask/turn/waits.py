@@ -330,7 +330,9 @@ class Waits:
             raise TypeError(f"A wait's name must be a string, not {type(name).__name__}.")
         # Another task's end or question cannot be moved out of the step that began that task.
         is_in_an_undo = frame.only_replays != journal.is_cleaning
-        if not (is_for_a_task or (inputs.get("asker") and not is_in_an_undo)):
+        # Nor can an approval. Wakes are counted within a frame, so its name must be its own.
+        is_approval = any(kind == notes.ASK or each in (name or "") for each in frame.approvals)
+        if not (is_for_a_task or is_approval or (inputs.get("asker") and not is_in_an_undo)):
             self._refuse_inside_a_step()
         call = see_through(journal.begin(notes.WAIT, f"{kind} {name or ''}", inputs, older=older))
         if frame.only_replays and not call.record.ended:

@@ -112,6 +112,20 @@ def test_an_agent_that_is_a_tool_is_durable_private_and_asks_for_approval(
     assert agent.tasks.usage(task.id)["input_tokens"] == 5 * INPUT_TOKENS
 
 
+def test_a_manager_approves_each_nested_call_by_a_wake_of_its_own(llm, crashing, done):
+    ids = []
+
+    def approve(turn, call):
+        ids.append(call.id)
+        return turn.wait_for(call.id)
+
+    agent = crashing(llm(tools=[llm().as_tool("expert", "")]), approve=approve)
+    task = agent.start(script([call("expert", input=script([REFUND])) for _ in range(2)]))
+    agent.wake(task, ids[0], True)
+    (other,) = set(ids) - {ids[0]}
+    assert (agent.wake(task, other, False).state, done()) == (TaskState.COMPLETED, ["refund"])
+
+
 async def summary(result):
     return f"{sum(each.type != 'tool_approval_item' for each in result.new_items)} items"
 
@@ -252,7 +266,7 @@ def test_context_and_options_reach_the_runner(llm, crashing, model):
 
     client = crashing(
         llm(tools=[who]),
-        context=lambda turn: turn.context_id,
+        context=lambda turn: turn.task.context_id,
         max_turns=2,
         error_handlers={"max_turns": lambda data: "Enough."},
     ).client
@@ -333,13 +347,13 @@ def test_mcp_servers_are_connected_while_needed_and_their_tools_are_steps(
     notes = tmp_path / "notes"
     command = {"command": sys.executable, "args": ["-c", SERVER, str(notes)]}
     server = MCPServerStdio(
-        command, client_session_timeout_seconds=60, require_approval={"sealed": "always"}
+        command, client_session_timeout_seconds=60
     )
     agent = rig(from_openai_agents(llm(mcp_servers=[server])), STAGE=str(tmp_path))
     with crash_after_each_step(agent.app) if crashes else nullcontext(), ThreadPoolExecutor() as pool:
         texts = [script([call("note", text=each)], [REFUND]) for each in "ab"]
         first, _ = pool.map(agent.client.send, texts)
-        assert '"A"' in agent.client.send("no", task=first).text.replace("[A]", '"A"')
+        assert "[A]" in agent.client.send("no", task=first).text
 
     pids, noted = zip(*map(str.split, notes.read_text().splitlines()), strict=True)
     assert sorted(noted) == ["a", "b"]

@@ -1,3 +1,5 @@
+from functools import cache
+
 from agents import Agent, OpenAIChatCompletionsModel, function_tool
 from openai import AsyncOpenAI
 
@@ -6,6 +8,7 @@ from a2a_flask.frameworks import from_openai_agents
 from . import tools
 
 
+@cache
 def client_of(model_url):
     return AsyncOpenAI(base_url=model_url, api_key="none")
 

@@ -1,6 +1,7 @@
 """The SDK's messages and tool results, as they are stored."""
 
 import base64
+import json
 import sys
 from contextlib import suppress
 from operator import attrgetter
@@ -9,7 +10,7 @@ from typing import Any, Final
 from agents import ItemHelpers
 from openai.types.responses import ResponseFunctionToolCall
 from pydantic import TypeAdapter
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from ...protocol.messages import Part
 
@@ -80,7 +81,7 @@ def _closed(unfinished: list[Any]) -> list[Any]:
 
 
 def as_json(value: object) -> Any:
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
+    return json.loads(to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings"))
 
 
 def shown(call: ResponseFunctionToolCall, result: object) -> Any:

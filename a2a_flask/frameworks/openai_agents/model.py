@@ -46,8 +46,7 @@ class SteppedModel:
         response, usage = await self._step(request), Usage(requests=1)
         if response.usage:
             usage = Usage(requests=1, **{name: getattr(response.usage, name) for name in _USAGE})
-        end_turn = getattr(response, "end_turn", None)
-        return ModelResponse(response.output, usage, response.id, end_turn=end_turn)
+        return ModelResponse(response.output, usage, response.id)
 
     async def stream_response(self, *given: Any, **request: Any) -> AsyncIterator[Any]:
         response = await self._step(dict(zip(_POSITIONAL, given, strict=False)) | request)
@@ -73,7 +72,7 @@ class SteppedModel:
                 raise
 
         # An agent with a policy for retries gets each failure, and decides.
-        saved = await (self._run.step("model", ask) if settings.retry else self._run.model(ask))
+        saved = await self._run.model(ask, retry=not settings.retry)
         self._unsaved.clear()
         return Response.construct(**saved)
 
@@ -99,7 +98,7 @@ class SteppedModel:
         output = [item.to_dict(mode="json", warnings=False) for item in response.output or done]
         text = {"role": "assistant", "content": "".join(said)}
         run.remember(*self._unsaved, text, *items.calls_in(output))
-        kept = response.model_dump(mode="json", include={"id", "usage", "end_turn"}, warnings=False)
+        kept = response.model_dump(mode="json", include={"id", "usage"}, warnings=False)
         saved: dict[str, Any] = kept | {"output": output}
         return saved
 
