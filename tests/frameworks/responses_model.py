@@ -42,7 +42,12 @@ def responses_app(requests):
 def _events(rounds, results):
     word = secrets.token_hex(4)
     yield {"type": "response.reasoning_summary_text.delta", "delta": "Hm."}
-    thought = {"type": "reasoning", "id": f"rs_{word}", "summary": [], "encrypted_content": "sealed"}
+    thought = {
+        "type": "reasoning",
+        "id": f"rs_{word}",
+        "summary": [],
+        "encrypted_content": "sealed",
+    }
     if rounds:
         ((name, arguments),) = rounds[0]
         item = {"type": "function_call", "call_id": word, "name": name}

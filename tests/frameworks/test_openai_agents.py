@@ -61,7 +61,9 @@ def verdict(seen, trips=lambda given: False):
     return check
 
 
-@pytest.mark.parametrize("way", [lambda agent: agent, handoff], ids=["agent", "handoff"])
+@pytest.mark.parametrize(
+    "way", [handoff, pytest.param(lambda agent: agent, marks=pytest.mark.slow)]
+)
 def test_handoffs_go_round_and_the_next_task_stays_with_the_last_agent(
     llm, crashing, model, done, way
 ):
@@ -140,7 +142,8 @@ def test_a_tool_may_run_an_agent_in_any_way(llm, crashing, model, done):
 
     @function_tool
     def has_a_loop(input: str):
-        return asyncio.run(agents.Runner.run(expert(), input)).final_output
+        own = agents.OpenAIChatCompletionsModel("fake", client_of.__wrapped__(model.url))
+        return asyncio.run(agents.Runner.run(expert().clone(model=own), input)).final_output
 
     streams = expert().as_tool("streams", "", on_stream=lambda event: None)
     calls = [call(name, input=script([TICKET])) for name in ("awaits", "has_a_loop", "streams")]
@@ -150,7 +153,9 @@ def test_a_tool_may_run_an_agent_in_any_way(llm, crashing, model, done):
 
 def test_a_nested_run_that_streams_makes_no_call_that_needs_approval(llm, crashing, done):
     expert = llm().as_tool("expert", "", on_stream=lambda _: None, failure_error_function=None)
-    task = crashing(llm(tools=[expert])).client.send(script([call("expert", input=script([REFUND]))]))
+    task = crashing(llm(tools=[expert])).client.send(
+        script([call("expert", input=script([REFUND]))])
+    )
     assert (task.state, done()) == (TaskState.FAILED, [])
 
 
@@ -248,14 +253,16 @@ def test_a_policy_for_retries_sees_the_providers_error_in_a_replay_too(llm, cras
     agent = crashing(llm(model_settings=agents.ModelSettings(retry=retry)))
     task = agent.client.send(text := script(429))
     assert (task.text, len(model.requests[text])) == (model.answers[text][-1], FAILURES + 1)
-    assert len(errors) > FAILURES
+    assert len(errors) > 1  # OpenAI's client makes one error of the three, and the rest are replays
     assert all(issubclass(kind, openai.RateLimitError) and code == 429 for kind, code in errors)
 
 
+@pytest.mark.slow
 def test_an_answer_that_times_out_is_replaced(llm, crashing, model):
     retry = agents.ModelRetrySettings(max_retries=5, policy=lambda _: agents.RetryDecision(True, 0))
     agent = crashing(llm(model_settings=agents.ModelSettings(timeout=1, retry=retry)))
-    assert [agent.client.send(text := script("stall")).text] == model.answers[text][-1:]
+    task = agent.client.send(text := script("stall"))
+    assert task.text == model.answers[text][-1]
     eventually(lambda: text in model.hung_up)
 
 
@@ -275,6 +282,16 @@ def test_context_and_options_reach_the_runner(llm, crashing, model):
     assert client.send(script(), **CHAT).state is TaskState.COMPLETED
 
 
+def test_a_context_that_is_the_turns_memory_keeps_what_tools_write(llm, crashing):
+    @function_tool
+    def count(context: agents.RunContextWrapper):
+        context.context["calls"] = context.context.get("calls", 0) + 1
+        return context.context["calls"]
+
+    client = crashing(llm(tools=[count]), context=lambda turn: turn.memory).client
+    assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
+
+
 class Opaque:
     def __str__(self):
         return "opaque"
@@ -286,7 +303,9 @@ class Opaque:
 )
 def test_a_replay_shows_the_model_the_same_result(llm, crashing, result):
     tool = function_tool(lambda: result, name_override="get")
-    assert crashing(llm(tools=[tool])).client.send(script([call("get")])).text.endswith(f"[{result}]")
+    assert (
+        crashing(llm(tools=[tool])).client.send(script([call("get")])).text.endswith(f"[{result}]")
+    )
 
 
 def test_a_tools_object_may_be_the_output(llm, crashing):
@@ -336,6 +355,10 @@ def note(text: str) -> str:
         print(os.getpid(), text, file=notes)
     return text.upper()
 
+@server.tool()
+def erase() -> str:
+    return note("erased")
+
 server.run()
 """
 
@@ -347,16 +370,19 @@ def test_mcp_servers_are_connected_while_needed_and_their_tools_are_steps(
     notes = tmp_path / "notes"
     command = {"command": sys.executable, "args": ["-c", SERVER, str(notes)]}
     server = MCPServerStdio(
-        command, client_session_timeout_seconds=60
+        command, client_session_timeout_seconds=60, require_approval={"erase": "always"}
     )
     agent = rig(from_openai_agents(llm(mcp_servers=[server])), STAGE=str(tmp_path))
-    with crash_after_each_step(agent.app) if crashes else nullcontext(), ThreadPoolExecutor() as pool:
-        texts = [script([call("note", text=each)], [REFUND]) for each in "ab"]
+    with (
+        crash_after_each_step(agent.app) if crashes else nullcontext(),
+        ThreadPoolExecutor() as pool,
+    ):
+        texts = [script([call("note", text=each)], [call("erase")]) for each in "ab"]
         first, _ = pool.map(agent.client.send, texts)
-        assert "[A]" in agent.client.send("no", task=first).text
+        assert agent.client.send("yes", task=first).text.endswith("[A] [ERASED]")
 
     pids, noted = zip(*map(str.split, notes.read_text().splitlines()), strict=True)
-    assert sorted(noted) == ["a", "b"]
+    assert sorted(noted) == ["a", "b", "erased"]
     eventually(lambda: server.session is None and not any(map(is_alive, pids)))
 
 
