@@ -182,6 +182,30 @@ def test_a_finished_node_of_a_subgraph_never_runs_again(talk, how):
     assert ran == {"first": 1, "second": 3}
 
 
+def test_parallel_nodes_each_get_their_own_answer(host):
+    def ask(city):
+        return {"cities": [f"{city} {interrupt(city)}"]}
+
+    builder = StateGraph(TypedDict("Cities", {"cities": Annotated[list, operator.add]}))
+    builder.add_node(ask).add_conditional_edges(START, lambda _: [Send("ask", c) for c in "ab"])
+    agent = host(builder.compile())
+    task = agent.client.send({"cities": []})
+    for _ in "ab":
+        task = agent.client.send(task.status.message.text.upper(), task=task)
+    assert task.data == {"cities": ["a A", "b B"]}
+
+
+def test_a_graph_that_a_node_calls_on_a_thread_of_its_own_keeps_it(host):
+    inner = line(("a", lambda state: None), checkpointer=InMemorySaver())
+
+    def count(state):
+        output = inner.invoke({"messages": "Hi"}, {"configurable": {"thread_id": "own"}})
+        return {"messages": [("ai", str(len(output["messages"])))]}
+
+    client = host(line(count)).client
+    assert [client.send("Go").text for _ in range(2)] == ["1", "2"]
+
+
 def test_an_answer_that_does_not_fit_is_asked_for_again(talk):
     def ask(state):
         return {"messages": [("ai", interrupt("Where?", response_schema=Address).city)]}
@@ -334,6 +358,7 @@ def test_reasoning_is_a_thought(talk):
     assert task.text == "Yes."
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 def test_only_the_answer_is_the_answer(host, llm):
     def route(state):
         assert llm.with_structured_output(Address).invoke(state["messages"]).city == "Oslo"
