@@ -20,6 +20,10 @@ def _serves(then, now):
     return then == now or (then == "class" and now.startswith("("))
 
 
+#: None stands for the old default, unless the function brings its own.
+_SAME_MEANING = {("retries", "0", "None"), ("overlap", "'allow'", "None")}
+
+
 class _Parameters(NamedTuple):
     """Each is known by the ways to pass it: its place, its name, or both."""
 
@@ -45,7 +49,8 @@ def _parameters(signature):
 
 def _takes_every_call(then, now):
     reachable = all(any(old <= new for new in now.ways) for old in then.ways)
-    same_defaults = all(now.defaults.get(way) == old for way, old in then.defaults.items() if old)
+    changes = {(way, old, now.defaults.get(way)) for way, old in then.defaults.items() if old}
+    same_defaults = all(old == new for _, old, new in changes - _SAME_MEANING)
     added = [new for new in now.ways if not new & then.defaults.keys()]
     none_required = all(now.defaults[way] for new in added for way in new)
     # A new place before *args would take what was meant for them.

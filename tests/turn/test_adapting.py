@@ -1,0 +1,111 @@
+"""What the frameworks' adapters stand on, with no framework."""
+
+import json
+
+import pytest
+import requests
+from pydantic import BaseModel, ValidationError
+
+from a2a_flask import Agent, TaskState, frameworks
+from a2a_flask.frameworks import ToolCall, adapt
+from a2a_flask.testing import crash_after_each_step
+
+
+class Busy(Exception):
+    def __init__(self, *, seconds):
+        super().__init__("busy")
+        self.seconds, self._clock = seconds, object()
+
+    def __str__(self):
+        return f"{type(self._clock).__name__} is busy"
+
+
+class Order(BaseModel):
+    count: int
+
+
+def not_found():
+    response = requests.Response()
+    response.status_code = 404
+    response.raise_for_status()
+
+
+def raising(error):
+    raise error
+
+
+ERRORS = [
+    (lambda: raising(Busy(seconds=3)), Busy, lambda error: error.seconds),
+    (lambda: {}["key"], KeyError, lambda error: error.args),
+    (lambda: json.loads("{"), json.JSONDecodeError, lambda error: error.pos),
+    (lambda: open("/no/such/file"), FileNotFoundError, lambda error: error.errno),  # noqa: SIM115
+    (not_found, requests.HTTPError, lambda error: error.response.status_code),
+    (lambda: Order(count="x"), ValidationError, lambda error: error.errors()[0]["loc"]),
+    (
+        lambda: raising(ExceptionGroup("all failed", [Busy(seconds=1)])),
+        ExceptionGroup,
+        lambda error: error.exceptions[0].seconds,
+    ),
+]
+
+
+@pytest.mark.parametrize(("fail", "kind", "detail"), ERRORS)
+def test_a_replay_meets_the_same_exception(rig, fail, kind, detail):
+    met = []
+
+    async def drive(run):
+        async def tool():
+            fail()
+
+        async def wait():
+            return None
+
+        try:
+            await run.tool(ToolCall("1", "tool", {}), tool)
+        except kind as error:
+            met.append((detail(error), kind is ValidationError or str(error)))
+        await run.wait(lambda: run.turn.ask("Go on?"))
+        return await run.step("last", wait)
+
+    client = rig(adapt("test", drive)).client
+    assert client.send("yes", task=client.send("go")).state is TaskState.COMPLETED
+    first, replayed = met
+    assert replayed == first
+
+
+def test_a_decision_to_approve_stands_in_a_replay(rig):
+    decisions = iter([True, False, False])
+
+    async def drive(run):
+        return await run.refusal(ToolCall("1", "pay", {})) or "approved"
+
+    agent = rig(adapt("test", drive, approve=lambda turn, call: next(decisions)))
+    with crash_after_each_step(agent.app):
+        assert agent.client.send("go").text == "approved"
+
+
+def test_an_answer_that_is_no_yes_or_no_fails_the_task(rig, caplog):
+    handler = adapt(
+        "test",
+        lambda run: run.refusal(ToolCall("1", "pay", {})),
+        approve=lambda turn, call: {"approved": False},
+    )
+    assert rig(handler).client.send("go").state is TaskState.FAILED
+    assert "approve must give True, False or the words" in caplog.text
+
+
+def test_it_brings_its_own_defaults_unless_it_is_given_others():
+    def declared(function, **options):
+        agent = Agent("Test", "Under test.")
+        agent.handler(**options)(function)
+        handler = agent._definition.router.general
+        return handler.retries, handler.overlap
+
+    assert declared(print) == (0, "allow")
+    assert declared(adapt("test", print)) == (3, "queue")
+    assert declared(adapt("test", print), retries=0, overlap="allow") == (0, "allow")
+
+
+def test_a_framework_that_is_missing_is_named_with_its_extra():
+    with pytest.raises(ImportError, match="'langgraph' extra"):
+        frameworks.from_langgraph(None)
