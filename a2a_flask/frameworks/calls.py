@@ -14,6 +14,7 @@ from ..turn.journal.identity import Inputs, digest_of
 from ..turn.steps import OwnStep, StepFailed
 from ..turn.turn import Turn
 from . import errors
+from .context import Members
 
 _RETRIES: Final = 5
 _LONGEST_RETRY_AFTER: Final = 60
@@ -29,6 +30,7 @@ class Work:
         self.is_whole = False
         self.input_tokens = self.output_tokens = 0
         self.texts: list[str] = []
+        self.changed_context: Members = {}
         #: Whether it is a tool's, or inside one. What is said there is no answer to the caller.
         self.is_private = is_private
         self._turn = turn
@@ -76,6 +78,13 @@ class FrameworkStep(OwnStep):
         self._retry_if = retry_if
         self._blank = blank
 
+    @property
+    def skipped_changes(self) -> Members:
+        """What an earlier run's call did to the context, if this one has only its record."""
+        is_skipped = self.work is None and hasattr(self, "call")
+        changes: Members = self.call.record.detail.get("context", {}) if is_skipped else {}
+        return changes
+
     def _inputs(self) -> Inputs:
         return {"its key": digest_of(self._key)}
 
@@ -91,6 +100,8 @@ class FrameworkStep(OwnStep):
         if record.error and self._error:
             masked = self._attempt.envelope.secrets.masked
             record.error["exception"] = errors.flatten(self._error, masked)
+        if work and work.changed_context:
+            record.detail["context"] = work.changed_context
         if work and (work.items or work.texts or work.input_tokens or work.output_tokens):
             part = self._blank()
             part.input_tokens, part.output_tokens = work.input_tokens, work.output_tokens

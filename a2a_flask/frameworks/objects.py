@@ -1,5 +1,7 @@
 """Objects whose type nothing declares, as JSON. A stored name imports nothing."""
 
+from collections.abc import Callable
+from types import GenericAlias
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -9,16 +11,24 @@ from ..turn.journal import values
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
-def flatten(value: object) -> list[Any]:
-    """Return the arguments for ``rebuild``, or raise if it would not give the same value."""
+def flatten(value: object, declared: Callable[[], object] = lambda: None) -> list[Any]:
+    """Return the arguments for ``rebuild``, or raise if it would not give the same value.
+
+    :param declared: Gives a type that names the classes inside it, if there is one.
+    """
     kind = type(value)
-    text, encoding = values.dump(value, lambda: kind)
+    text, encoding = values.dump(value, lambda: GenericAlias(tuple, (kind, declared())))
     _classes[_name_of(kind)] = kind
     return [_name_of(kind), encoding, jsontext.parse(text)]
 
 
-def rebuild(name: str, encoding: str, stored: Any) -> Any:
-    return values.load(jsontext.encode(stored), encoding, lambda: _class_named(name))
+def rebuild(
+    name: str, encoding: str, stored: Any, declared: Callable[[], object] = lambda: None
+) -> Any:
+    def both() -> object:
+        return GenericAlias(tuple, (_class_named(name), declared()))
+
+    return values.load(jsontext.encode(stored), encoding, both)
 
 
 def _class_named(name: str) -> type | None:

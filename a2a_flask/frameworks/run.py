@@ -25,6 +25,7 @@ from . import errors
 from .approval import ToolCall, ask_the_caller, refusal_in
 from .calls import FrameworkStep, Work
 from .content import IMAGES_AND_PDFS, content_of, name_of
+from .context import changes_since, members_of, redo
 
 T = TypeVar("T")
 
@@ -66,8 +67,8 @@ def adapt(
         if isinstance(message, str):
             message = Message(role=Role.USER, parts=[Part(text=message)])
         said = message if isinstance(message, Message) else turn.message
-        run = Run(turn, said, name, approve, history, dict(options))
-        run.context = await _awaited(context(turn)) if context else None
+        run = Run(turn, said, name, context, approve, history, dict(options))
+        run.context = await run._new_context()
         return await run._see_through(drive)
 
     # A skill would take its id from the one, and its description from the other.
@@ -84,6 +85,7 @@ class Run:
         turn: Turn,
         message: Message,
         name: str,
+        context: Callable[[Turn], object] | None,
         approve: Callable[[Turn, ToolCall], object],
         history: int | None,
         options: dict[str, Any],
@@ -94,6 +96,8 @@ class Run:
         self.options = options
         self._message = message
         self._label = f"{name} {turn.skill or ''}"
+        self._make_context = context
+        self._twin: object = None
         self._approve = approve
         self._tasks_seen = history
         self._attempt = attempt = turn._attempt
@@ -170,7 +174,11 @@ class Run:
             step.work = self._work[self._journal.frame] = Work(
                 self.turn, is_private or is_inside_a_tool
             )
-            result = await function()
+            before = members_of(self.context)
+            try:
+                result = await function()
+            finally:
+                step.work.changed_context = changes_since(before, self.context)
             step.work.send_thoughts()
             if is_inside_a_tool or self._tasks_seen == 0:
                 step.work.items.clear()
@@ -182,7 +190,13 @@ class Run:
         step = FrameworkStep(
             self.turn, name, key, work, retry_if if is_models else None, self._blank
         )
-        result: T = await self._in_any_order(step.arun)
+        try:
+            result: T = await self._in_any_order(step.arun)
+        finally:
+            if changes := step.skipped_changes:
+                if self._twin is None:
+                    self._twin = await self._new_context()
+                redo(changes, self.context, self._twin)
         return result
 
     async def model(self, function: Callable[[], Awaitable[T]], *, retry: bool = True) -> T:
@@ -267,6 +281,9 @@ class Run:
             log_error(error, f"Task {task_id}: the model refused its message", task_id, secrets)
             names = " or ".join(map(name_of, self._files_in_doubt))
             raise ContentTypeNotSupportedError(f"The model cannot take {names}.") from error
+
+    async def _new_context(self) -> Any:
+        return await _awaited(self._make_context(self.turn)) if self._make_context else None
 
     async def _see_through(self, drive: Callable[["Run"], Awaitable[object]]) -> Any:
         try:

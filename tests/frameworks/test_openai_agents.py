@@ -282,13 +282,14 @@ def test_context_and_options_reach_the_runner(llm, crashing, model):
     assert client.send(script(), **CHAT).state is TaskState.COMPLETED
 
 
-def test_a_context_that_is_the_turns_memory_keeps_what_tools_write(llm, crashing):
+@pytest.mark.parametrize("context", [lambda turn: turn.memory, lambda turn: {}])
+def test_a_context_keeps_what_tools_write(llm, crashing, context):
     @function_tool
     def count(context: agents.RunContextWrapper):
         context.context["calls"] = context.context.get("calls", 0) + 1
         return context.context["calls"]
 
-    client = crashing(llm(tools=[count]), context=lambda turn: turn.memory).client
+    client = crashing(llm(tools=[count]), context=context).client
     assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
 
 

@@ -18,9 +18,10 @@ CODE = "\n".join(re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DO
 def page(model, make_app, serve, stack, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     monkeypatch.setenv("OPENAI_API_KEY", "test-key")
-    monkeypatch.setenv("FLASK_A2A_DATABASE_URL", "memory://")
-    names = {"__name__": "desk"}
-    exec(CODE.replace("http://localhost:8000", serve(make_app())), names)
+    names, code = {"__name__": "desk"}, CODE.replace("http://localhost:8000", serve(make_app()))
+    with monkeypatch.context() as for_the_desk:
+        for_the_desk.setenv("FLASK_A2A_DATABASE_URL", "memory://")
+        exec(code, names)
     stack.callback(shutdown, names["app"])
     return names
 

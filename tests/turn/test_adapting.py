@@ -1,6 +1,9 @@
 """What the frameworks' adapters stand on, with no framework."""
 
 import json
+import threading
+from dataclasses import dataclass, field
+from decimal import Decimal
 
 import pytest
 import requests
@@ -71,6 +74,37 @@ def test_a_replay_meets_the_same_exception(rig, fail, kind, detail):
     assert client.send("yes", task=client.send("go")).state is TaskState.COMPLETED
     first, replayed = met
     assert replayed == first
+
+
+@dataclass
+class Basket:
+    shared: list
+    connection: object = field(default_factory=threading.Lock)
+    orders: list[Order] = field(default_factory=list)
+    total: Decimal = Decimal(0)
+
+
+def test_a_replay_has_what_tools_wrote_to_their_context_and_leaves_what_is_shared(rig):
+    everyones = []
+
+    async def drive(run):
+        async def add():
+            run.context.orders.append(Order(count=2))
+            run.context.total += Decimal("1.50")
+            run.context.shared.append("ours")
+
+        for number in "12":
+            await run.tool(ToolCall(number, "add", {}), add)
+        await run.wait(lambda: run.turn.ask("Pay?"))
+        basket = run.context
+        return f"{[each.count for each in basket.orders]} {basket.total} {basket.shared}"
+
+    agent = rig(adapt("test", drive, context=lambda turn: Basket(everyones)))
+    with crash_after_each_step(agent.app):
+        task = agent.client.send("go")
+    everyones.append("another's")
+    assert agent.client.send("yes", task=task).text == f"[2, 2] 3.00 {everyones}"
+    assert everyones == ["ours", "ours", "another's"]
 
 
 def test_a_decision_to_approve_stands_in_a_replay(rig):

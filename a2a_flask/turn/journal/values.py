@@ -311,10 +311,10 @@ def _classes_of_field(kind: Any, name: str, outer: _Classes) -> list[Any]:
 
 @lru_cache(maxsize=4096)
 def _mentioned_by_field(kind: Any, name: str) -> list[Any]:
-    return _mentioned(_field_type(kind, name))
+    return _mentioned(field_type(kind, name))
 
 
-def _field_type(kind: Any, name: str) -> object:
+def field_type(kind: Any, name: str) -> object:
     if _is_model(kind):
         return getattr((_fields(kind) or {}).get(name), "annotation", None)
     for base in kind.__mro__:
@@ -334,7 +334,7 @@ def _mentioned(declared: object) -> list[Any]:
         elif not isinstance(kind, type):  # perhaps a NewType, or an alias made by `type`
             inner += [getattr(kind, name, None) for name in ("__supertype__", "__value__")]
         elif issubclass(kind, dict | tuple):  # perhaps a TypedDict or a NamedTuple
-            inner = [_field_type(kind, name) for name in _annotations(kind)]
+            inner = [field_type(kind, name) for name in _annotations(kind)]
         seen += [each for each in inner if each not in seen]
     return list(dict.fromkeys(kind for kind in seen if isinstance(kind, type)))
 
