@@ -297,6 +297,7 @@ class Claim:
         for entry in change.entries:
             self.written += len(entry.body)
         if write is None or not self._writer.extend(write, change):
+            change.by_owner = True
             write = self._latest = self._writer.enqueue(change, on_lost=self._lost)
         return write
 

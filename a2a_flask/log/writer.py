@@ -65,15 +65,27 @@ OnLost = Callable[[StoreError | None], None]
 class Write:
     """A change on its way to the store."""
 
-    __slots__ = ("change", "done", "error", "head", "on_lost", "size", "taken", "wanted")
+    __slots__ = (
+        "change",
+        "done",
+        "error",
+        "has_failed",
+        "head",
+        "on_lost",
+        "size",
+        "taken",
+        "wanted",
+        "writer",
+    )
 
-    def __init__(self, change: Change, on_lost: OnLost | None) -> None:
+    def __init__(self, writer: "Writer", change: Change, on_lost: OnLost | None) -> None:
+        self.writer = writer
         self.change = change
         #: A turn's write has this callback. It is retried through an outage; others fail.
         self.on_lost = on_lost
         self.size = _size(change)
         self.done = new_event()
-        self.taken = False
+        self.taken = self.has_failed = False
         self.wanted = True
         #: Where the log ends once the change is applied; None if it is not.
         self.head: int | None = None
@@ -81,9 +93,12 @@ class Write:
 
     def result(self) -> int | None:
         """Wait for the outcome: the log's new end, or None if the change was refused."""
-        if not self.done.wait(_PATIENCE_SECONDS):
-            self.wanted = False
-            raise StoreError("The store did not answer in time.")
+        seen = self.writer.groups_committed
+        while not self.done.wait(_PATIENCE_SECONDS):
+            # A queue that moves is no outage, however long it is.
+            if self.has_failed or seen == (seen := self.writer.groups_committed):
+                self.wanted = False
+                raise StoreError("The store did not answer in time.")
         if self.error:
             raise self.error
         return self.head
@@ -101,6 +116,7 @@ class Writer:
         publish: Callable[[str, Head, list[Entry]], None],
         on_commit_time: Callable[[float], None],
     ) -> None:
+        self.groups_committed = 0
         self._store = store
         self._on_commit_time = on_commit_time
         self._publish = publish
@@ -120,7 +136,7 @@ class Writer:
         return self.enqueue(change).result()
 
     def enqueue(self, change: Change, on_lost: OnLost | None = None) -> Write:
-        write = Write(change, on_lost)
+        write = Write(self, change, on_lost)
         with self._lock:
             self._queue.append(write)
         if change.is_chunks:
@@ -176,6 +192,7 @@ class Writer:
                 # The second lane finds out whose fault it was, and reports it.
                 self._retry_singly(group)
             else:
+                self.groups_committed += 1
                 for write, head in zip(group, heads, strict=True):
                     self._settle(write, head)
             self._committing = set()
@@ -215,6 +232,7 @@ class Writer:
     def _retry_singly(self, group: list[Write]) -> None:
         with self._lock:
             for write in group:
+                write.has_failed = True
                 if write.on_lost:
                     self._stuck[write.change.row.id] = write, time.monotonic()
                     self._retries.append(write)

@@ -254,6 +254,12 @@ class Quota(Enum):
     #: The running turns of its handler, for all callers.
     RUNNING = (Phase.RUNNING,)
 
+    def key_of(self, row: TaskRow) -> str:
+        """Return what the tasks that count together with this one have in common."""
+        if self is Quota.RUNNING:
+            return digest(row.scope.agent, row.handler)
+        return row.listed_under[self is not Quota.OPEN]
+
 
 class Change(Struct):
     """An atomic, conditional write to one task."""
@@ -284,6 +290,8 @@ class Change(Struct):
     limits: tuple[tuple[Quota, int], ...] = ()
     #: The webhooks that a new task takes over from a failed one.
     inherited: list[Webhook] = []
+    #: Whether the turn that holds the task makes it.
+    by_owner: bool = False
 
     def __post_init__(self) -> None:
         if self.row.phase is Phase.OWING:  # whoever ends a task, its cleanup comes due
@@ -300,11 +308,16 @@ class Change(Struct):
         return structs.replace(self, row=row, entries=self.entries + more)
 
     @property
+    def is_likely(self) -> bool:
+        """Whether it is seldom refused, since nobody races for its task."""
+        return self.by_owner or self.expect is None
+
+    @property
     def counted_under(self) -> set[str]:
         """The keys of the callers and handlers whose tasks its limits count."""
         row = self.row
         return {
-            digest(row.scope.agent, row.handler) if quota is Quota.RUNNING else row.listed_under[0]
+            quota.key_of(row) if quota is Quota.RUNNING else row.listed_under[0]
             for quota, _ in self.limits
         }
 

@@ -31,9 +31,12 @@ def chunk(body=b"chunk"):
 def stalling_entry(action):
     """An entry that calls ``action`` when it is read, in the middle of its transaction."""
 
+    pending = [action]
+
     class Body(bytes):
         def __len__(self):
-            action()
+            if pending:
+                pending.pop()()
             return super().__len__()
 
     return chunk(Body(b"stalled"))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, Final
 
-from ..records import Change, digest
+from ..records import Change, Quota, Receipt, digest
 from . import events, feed, notes, tasks, webhooks
+from .connection import Connection
+from .dialects import Statement
 from .models import BELONGINGS, Events, Notes, Receipts, Tasks, Timers
-from .pool import Connection
 from .slots import any_of, assign, in_values, insert_row, slot
 from .tasks import TallyShard
 
@@ -17,59 +18,135 @@ _MUTABLE: Final = (
 )
 
 
-def apply(connection: Connection, changes: Sequence[Change], tally: TallyShard) -> list[int | None]:
-    heads: dict[str, int | None] = {}
-    # One locking order for all processes, so that two groups cannot deadlock.
-    if limited := {key for change in changes if change.limits for key in change.counted_under}:
-        tally.lock(connection, limited)
-    by_id = {change.row.id: change for change in changes}
-    parents = {change.row.parent for change in changes if change.rings}
-    for task_id in sorted(by_id.keys() | parents):
-        if task_id in by_id:
-            heads[task_id] = _apply_to_row(connection, by_id[task_id])
-        if task_id in parents:
-            tasks.lock(connection, [task_id])
-    applied = [(change, head) for change in changes if (head := heads[change.row.id]) is not None]
-    for change, _ in applied:
-        if not change.keeps_row:
-            _apply_to_belongings(connection, change)
-    if noted := [change for change, _ in applied if change.notes]:
-        notes.write(connection, noted)
-    for change, _ in applied:
-        if change.timer:  # after the notes, one of which it may await
-            notes.set_timer(connection, change.row, change.timer)
-    if parents:
-        notes.ring_parents(connection, [change for change, _ in applied if change.rings])
-    if any(change.entries for change, _ in applied):
+class Commit:
+    """Applies a group of changes, in stages that each look at the database at most once.
+
+    :param presume: Take every condition to hold, so as not to wait and see. The transaction ends
+        in ``MissedError`` if one does not.
+    """
+
+    def __init__(self, connection: Connection, tally: TallyShard, *, presume: bool) -> None:
+        self._connection = connection
+        self._tally = tally
+        self._write = connection.insist if presume else connection.run
+
+    def apply(self, changes: Sequence[Change]) -> list[int | None]:
+        """Tallies, receipts and rows are each locked in order, so that no two groups deadlock."""
+        connection = self._connection
+        limited = {key for change in changes if change.limits for key in change.counted_under}
+        self._tally.lock(connection, limited)
+        keyed = sorted((c.receipt, c.row.id) for c in changes if c.receipt)
+        receipts = {task_id: self._write(_insert_receipt, _values(each)) for each, task_id in keyed}
+        allowed = [
+            change
+            for change in self._within_limits(changes)
+            if not change.receipt or connection.count(receipts[change.row.id])
+        ]
+        heads = self._write_rows(allowed)
+        for receipt, task_id in keyed:
+            if task_id not in heads and connection.count(receipts[task_id]):
+                connection.run(_delete_receipt, _values(receipt))
+        self._write_belongings([(c, heads[c.row.id]) for c in allowed if c.row.id in heads])
+        return [heads.get(change.row.id) for change in changes]
+
+    def _within_limits(self, changes: Sequence[Change]) -> list[Change]:
+        connection = self._connection
+        hooked = {c.row.id: c.webhook for c in changes if c.webhook and c.expect is not None}
+        if hooked:
+            for task_id in _rows_of(changes):
+                tasks.lock(connection, [task_id])
+        others = {task: webhooks.count_others(connection, hook) for task, hook in hooked.items()}
+        asked = {(q, q.key_of(c.row)): c.row for c in changes for q, _ in c.limits}
+        queries = {at: connection.run(*tasks.quota_query(row, at[0])) for at, row in asked.items()}
+        used = {at: connection.found(query)[0][0] for at, query in queries.items()}
+        allowed = []
+        for change in changes:
+            row = change.row
+            if row.id in others and connection.found(others[row.id])[0][0] >= change.most_webhooks:
+                continue
+            if any(used[quota, quota.key_of(row)] >= most for quota, most in change.limits):
+                continue
+            allowed.append(change)
+            # It may yet be refused. Then one after it was refused for nothing, and is sent again.
+            for quota in Quota if used else ():
+                if row.phase in quota.value and (at := (quota, quota.key_of(row))) in used:
+                    used[at] += change.expect is None or bool(change.limits)
+        return allowed
+
+    def _write_rows(self, changes: list[Change]) -> dict[str, int]:
+        """Return where the log of each change that is applied will end."""
+        connection, by_id = self._connection, {change.row.id: change for change in changes}
+        parents = {change.row.parent for change in changes if change.rings}
+        written, ends = {}, {}
+        for task_id in _rows_of(changes):
+            if change := by_id.get(task_id):
+                written[task_id] = self._write_row(change)
+                if change.expect is not None and change.after is None:
+                    ends[task_id] = tasks.read_head(connection, task_id)
+            if task_id in parents:
+                tasks.lock(connection, [task_id])
+        return {
+            task_id: connection.found(ends[task_id])[0][1]
+            if task_id in ends
+            else (change.after or 0) + len(change.entries)
+            for task_id, change in by_id.items()
+            if connection.count(written[task_id])
+        }
+
+    def _write_row(self, change: Change) -> Statement:
+        row, added = change.row, len(change.entries)
+        head = (change.after or 0) + added
+        values: dict[str, Any]
+        if change.keeps_row:
+            values = {"id": row.id, "expect": change.expect, "after": change.after, "head": head}
+            return self._write(_update_seq, values)
+        values = row._asdict() | {
+            "state": int(row.state),
+            "phase": int(row.phase),
+            "lane": row.lane,
+        }
+        if change.expect is not None:
+            values.update(expect=change.expect, after=change.after, added=added)
+            return self._write(_update_task, values, change.after is not None)
+        values["scope_key"], values["context_key"] = row.listed_under
+        values.update(seq=head, agent_key=digest(row.scope.agent))
+        for name in ("agent", "tenant", "caller"):
+            values[name] = getattr(row.scope, name).encode(errors="surrogatepass")
+        values["context_id"] = row.context_id.encode(errors="surrogatepass")
+        return self._write(_insert_task, values)
+
+    def _write_belongings(self, applied: list[tuple[Change, int]]) -> None:
+        connection, changes = self._connection, [change for change, _ in applied]
+        for change in changes:
+            if not change.keeps_row:
+                _apply_to_belongings(connection, change)
+        if noted := [change for change in changes if change.notes]:
+            notes.write(connection, noted)
+        # After the notes, one of which a timer may await.
+        if timers := [(change.row, change.timer) for change in changes if change.timer]:
+            notes.set_timers(connection, timers)
+        if ringing := [change for change in changes if change.rings]:
+            notes.ring_parents(connection, ringing)
         events.append(connection, applied)
-    created = (change.row for change, _ in applied if change.expect is None)
-    tally.add(connection, Counter(row.listed_under[0] for row in created))
-    grown = {
-        change.row.id: (head, change.row.fence)
-        for change, head in applied
-        if change.expect is not None and change.entries and not change.compacts
-    }
-    if grown:
-        webhooks.wake(connection, grown)
-        feed.publish(connection, grown)
-    return [heads[change.row.id] for change in changes]
+        created = (change.row for change in changes if change.expect is None)
+        self._tally.add(connection, Counter(row.listed_under[0] for row in created))
+        grown = {
+            change.row.id: (head, change.row.fence)
+            for change, head in applied
+            if change.expect is not None and change.entries and not change.compacts
+        }
+        if grown:
+            webhooks.wake(connection, grown)
+            feed.publish(connection, grown)
 
 
-def _apply_to_row(connection: Connection, change: Change) -> int | None:
-    if change.keeps_row:
-        return _extend_log(connection, change)
-    for quota, most in change.limits:
-        if tasks.quota_used(connection, change.row, quota) >= most:
-            return None
-    if change.receipt is None:
-        return _write_row(connection, change)
-    receipt = {**change.receipt._asdict(), "id": change.receipt.key}
-    if not connection.run(_insert_receipt, receipt).rowcount:
-        return None
-    head = _write_row(connection, change)
-    if head is None:
-        connection.run(_delete_receipt, receipt)
-    return head
+def _rows_of(changes: Sequence[Change]) -> list[str]:
+    """Return the ids of the tasks that they write, or whose bells they ring, in locking order."""
+    return sorted({c.row.id for c in changes} | {c.row.parent for c in changes if c.rings})
+
+
+def _values(receipt: Receipt) -> dict[str, object]:
+    return {**receipt._asdict(), "id": receipt.key}
 
 
 def _insert_receipt() -> Any:
@@ -80,40 +157,9 @@ def _delete_receipt() -> Any:
     return Receipts.delete().where(Receipts.id == slot("id"))
 
 
-def _extend_log(connection: Connection, change: Change) -> int | None:
-    head = (change.after or 0) + len(change.entries)
-    values = {"id": change.row.id, "expect": change.expect, "after": change.after, "head": head}
-    return head if connection.run(_update_seq, values).rowcount else None
-
-
 def _update_seq() -> Any:
     held = (Tasks.id == slot("id")) & (Tasks.fence == slot("expect"))
     return Tasks.update({Tasks.seq: slot("head")}).where(held & (Tasks.seq == slot("after")))
-
-
-def _write_row(connection: Connection, change: Change) -> int | None:
-    row, added = change.row, len(change.entries)
-    values: dict[str, Any] = row._asdict()
-    values.update(state=int(row.state), phase=int(row.phase), lane=row.lane)
-    if change.expect is None:
-        scope = row.scope
-        values["scope_key"], values["context_key"] = row.listed_under
-        head = (change.after or 0) + added
-        values.update(seq=head, agent_key=digest(scope.agent))
-        for name in ("agent", "tenant", "caller"):
-            values[name] = getattr(scope, name).encode(errors="surrogatepass")
-        values["context_id"] = row.context_id.encode(errors="surrogatepass")
-        return head if connection.run(_insert_task, values).rowcount else None
-    if change.webhook:
-        tasks.lock(connection, [row.id])
-        if not webhooks.has_room_for(connection, change.webhook, change.most_webhooks):
-            return None
-    values.update(expect=change.expect, after=change.after, added=added)
-    if not connection.run(_update_task, values, change.after is not None).rowcount:
-        return None
-    if change.after is not None:
-        return change.after + added
-    return tasks.last_seq(connection, row.id)
 
 
 def _insert_task() -> Any:

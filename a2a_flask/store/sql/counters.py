@@ -5,9 +5,9 @@ from typing import Any
 
 from ..base import CounterStore
 from ..records import digest
+from .connection import Connection
 from .database import Database
 from .models import Counters
-from .pool import Connection
 from .slots import insert_row, slot
 
 
@@ -29,6 +29,7 @@ class SqlCounters(CounterStore):
                     connection.run(_delete_counter, values)
                 if amount:
                     connection.run(_add_to_counter, values, self._database.dialect.names_conflict)
+            connection.flush()  # before the COMMIT, so that a second try cannot add twice
 
         self._database.transact(work, repeatable=False)
 

@@ -3,8 +3,8 @@
 import importlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Final
 
 import peewee
@@ -15,6 +15,25 @@ from ..base import bad_option
 #: How long a statement waits for another transaction's row.
 LOCK_SECONDS: Final = 2
 _QUERY_SECONDS: Final = 60
+
+
+class MissedError(Exception):
+    """A statement that was presumed to touch a row has touched none. Nothing was committed."""
+
+
+class Statement:
+    """Some SQL with its values and, once the database has answered, its outcome."""
+
+    __slots__ = ("is_many", "is_presumed", "rowcount", "rows", "sql", "values")
+
+    def __init__(self, sql: str, values: Sequence[Any] = (), is_many: bool = False) -> None:
+        self.sql = sql
+        #: For an INSERT that ``is_many``, each of these is a row.
+        self.values = values
+        self.is_many = is_many
+        self.is_presumed = False
+        self.rowcount: int | None = None
+        self.rows: Sequence[Any] = ()
 
 
 class Dialect(ABC):
@@ -33,6 +52,8 @@ class Dialect(ABC):
     has_rowids: ClassVar[bool] = False
     #: Whether an upsert names the columns on which it may conflict.
     names_conflict: ClassVar[bool] = True
+    #: Whether a round trip takes time, so that writes are worth presuming and reads grouping.
+    is_remote: ClassVar[bool] = True
     writers: ClassVar[int] = 3
     readers: ClassVar[int] = 5
 
@@ -73,20 +94,16 @@ class Dialect(ABC):
     def check_in_place(self) -> None:  # noqa: B027
         """Raise if the address has ceased to name the database that the connections have open."""
 
-    def begin(self, cursor: Any) -> None:
-        cursor.execute("BEGIN")
+    def opening(self, cursor: Any) -> Sequence[str]:
+        """Return the statements that begin a transaction."""
+        return ["BEGIN"]
 
-    def commit(self, cursor: Any) -> None:
-        cursor.execute("COMMIT")
+    @abstractmethod
+    def exchange(self, cursor: Any, statements: list[Statement]) -> None:
+        """Run statements in order, in one round trip, and note each outcome. An error ends that."""
 
-    def insert_all(self, cursor: Any, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        cursor.executemany(sql, rows)
-
-    @contextmanager
-    def migration_lock(self, cursor: Any) -> Iterator[None]:
-        self.begin(cursor)
-        yield
-        self.commit(cursor)
+    @abstractmethod
+    def migration_lock(self, cursor: Any) -> AbstractContextManager[None]: ...
 
     def add_index(self, database: Any, index: Any) -> None:
         """Make an index if it is missing. Its table may be large."""

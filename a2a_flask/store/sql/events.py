@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from ..base import PAGE, PAGE_BYTES
 from ..records import Change, Entry
+from .connection import Connection
 from .database import Database
 from .models import Events
-from .pool import Connection
 from .slots import insert_row, slot
 from .tasks import STATES
 

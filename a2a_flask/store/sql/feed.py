@@ -12,11 +12,11 @@ from ..base import Feed
 from ..records import (
     Head,
 )
+from .connection import Connection
 from .database import Database
 from .models import (
     Changes,
 )
-from .pool import Connection
 from .slots import insert_row, slot
 
 _GAP_SECONDS: Final = 2

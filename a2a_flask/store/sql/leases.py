@@ -5,9 +5,9 @@ from typing import Any
 from peewee import SQL
 
 from ..leases import LeaseRow, LeaseStore
+from .connection import Connection
 from .database import Database
 from .models import Workers
-from .pool import Connection
 from .slots import slot
 
 
@@ -21,8 +21,8 @@ class SqlLeases(LeaseStore):
     def renew(self, worker: str, lease: float) -> None:
         def work(connection: Connection) -> None:
             values = {"id": worker, "for": round(lease * 1000)}
-            if not connection.run(_renew_worker, values, self._database.dialect.now).rowcount:
-                connection.run(_insert_worker, values, self._database.dialect.now)
+            for statement in (_renew_worker, _insert_worker):
+                connection.run(statement, values, self._database.dialect.now)
 
         self._database.transact(work)
 

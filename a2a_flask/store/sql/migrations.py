@@ -11,9 +11,9 @@ import peewee
 
 from ..base import FormatError
 from . import models
+from .connection import Connection
 from .dialects import Dialect
 from .models import Schema
-from .pool import Connection
 
 Step = Callable[[Any, Dialect], None]
 

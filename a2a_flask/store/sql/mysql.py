@@ -1,6 +1,6 @@
 """MySQL and MariaDB, through PyMySQL."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, ClassVar, Final
@@ -10,7 +10,7 @@ import peewee
 from ..address import Address
 from ..base import CONNECT_SECONDS, StoreError, StoreRefusedError, require_version
 from ..records import digest
-from .dialects import LOCK_SECONDS, Dialect
+from .dialects import LOCK_SECONDS, Dialect, MissedError, Statement
 
 LOWEST_VERSIONS: Final = {"MySQL": (5, 7), "MariaDB": (10, 3)}
 #: The errors with which Percona's cluster, and some versions of MariaDB's, refuse ``GET_LOCK``.
@@ -19,6 +19,10 @@ _NO_LOCKS: Final = (1105, 1235)
 _BAD_SETTINGS: Final = (1064, 1115, 1193, 1231, 1273)
 #: The error when another process has just made the index.
 _DUPLICATE_INDEX: Final = 1061
+#: Fails if the statement before it touched no row, with the error for a subquery of two rows.
+_INSIST: Final = "SELECT (SELECT 1 UNION ALL SELECT 2 FROM DUAL WHERE ROW_COUNT() = 0)"
+_MISSED: Final = 1242
+_PACKET_CHARACTERS: Final = 1024 * 1024
 
 
 class MySql(Dialect):
@@ -38,7 +42,7 @@ class MySql(Dialect):
         self.reuse_seconds = self.idle_seconds / 2
 
     def _database(self, **common: Any) -> Any:
-        address = self.address
+        address, flags = self.address, self.driver.constants.CLIENT
         options: dict[str, Any] = {
             "host": address.host,
             "port": address.port or 3306,
@@ -49,8 +53,8 @@ class MySql(Dialect):
             "read_timeout": self.query_seconds,
             "write_timeout": self.query_seconds,
             **address.options,
-            # Count the rows that match, not only those that change.
-            "client_flag": self.driver.constants.CLIENT.FOUND_ROWS,
+            # The first counts the rows that match, not only those that change.
+            "client_flag": flags.FOUND_ROWS | flags.MULTI_STATEMENTS,
         }
         mode = options.pop("ssl_mode", "required" if address.tls else "preferred")
         if mode == "disabled":
@@ -83,10 +87,31 @@ class MySql(Dialect):
         )
         connection.be_patient()
 
-    def insert_all(self, cursor: Any, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        # PyMySQL joins rows into statements of up to this length.
-        cursor.max_stmt_length = min(cursor.max_stmt_length, cursor.connection.packet_bytes - 2)
-        cursor.executemany(sql, rows)
+    def exchange(self, cursor: Any, statements: list[Statement]) -> None:
+        most = min(_PACKET_CHARACTERS, cursor.connection.packet_bytes - 2)
+        packet: list[tuple[Statement | None, str]] = []
+        size = 0
+        for statement in statements:
+            for text in _texts_of(cursor, statement, most):
+                if packet and size + len(text) + len(_INSIST) + 2 > most:
+                    self._send(cursor, packet)
+                    packet, size = [], 0
+                pieces = [(statement, text), *[(None, _INSIST)] * statement.is_presumed]
+                packet += pieces
+                size += sum(len(each) + 1 for _, each in pieces)
+        self._send(cursor, packet)
+
+    def _send(self, cursor: Any, packet: list[tuple[Statement | None, str]]) -> None:
+        try:
+            cursor.execute(";".join(text for _, text in packet))
+            for statement, _ in packet:
+                if statement and not statement.is_presumed:
+                    statement.rows, statement.rowcount = cursor.fetchall(), cursor.rowcount
+                cursor.nextset()
+        except self.driver.Error as error:
+            if error.args[:1] == (_MISSED,):
+                raise MissedError from None
+            raise
 
     @contextmanager
     def migration_lock(self, cursor: Any) -> Iterator[None]:
@@ -121,6 +146,23 @@ class MySql(Dialect):
         connection.be_patient()
 
 
+def _texts_of(cursor: Any, statement: Statement, most: int) -> Iterator[str]:
+    """Yield a statement with its values filled in. Many rows take several, of ``most`` at most."""
+    if not statement.is_many:
+        yield cursor.mogrify(statement.sql, statement.values or None)
+        return
+    head, _, template = statement.sql.partition(" VALUES ")
+    rows: list[str] = []
+    size = empty = len(head) + len(" VALUES ")
+    for row in (cursor.mogrify(template, values) for values in statement.values):
+        if rows and size + len(row) > most:
+            yield f"{head} VALUES {','.join(rows)}"
+            rows, size = [], empty
+        rows.append(row)
+        size += len(row) + 1
+    yield f"{head} VALUES {','.join(rows)}"
+
+
 @cache
 def _database_class(driver: Any) -> Any:
     """peewee's class, on a connection of our own. The driver is an extra, so it is passed in."""
@@ -148,8 +190,11 @@ def _database_class(driver: Any) -> Any:
                     f"A statement of {len(sql):,} bytes is too large for MySQL's "
                     f"max_allowed_packet of {self.packet_bytes:,} bytes."
                 )
+            return super().query(sql, unbuffered)
+
+        def _read_query_result(self, unbuffered: bool = False) -> Any:
             try:
-                return super().query(sql, unbuffered)
+                return super()._read_query_result(unbuffered)
             except AssertionError:
                 # Galera may abort a query in mid-reply, which PyMySQL does not expect.
                 raise driver.OperationalError(0, "The server's reply broke off") from None

@@ -1,17 +1,17 @@
 """The tasks' notes, and the timers that wait for a note or a time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from peewee import SQL, Select
 
 from ..base import BULKY, PAGE
 from ..records import BELL, NEVER, Change, TaskRow, Timer, digest
+from .connection import Connection
 from .database import Database
 from .events import in_pieces
 from .models import IS_OPEN, Notes, Tasks, Timers
-from .pool import Connection
 from .slots import any_of, in_values, insert_row, slot
 
 
@@ -71,40 +71,60 @@ def _delete_note() -> Any:
     return Notes.delete().where((Notes.task_id == slot("id")) & (Notes.name == slot("name")))
 
 
-def settle(connection: Connection, task_id: str, name: str, body: bytes) -> bool:
-    values = {"id": task_id, "name": name}
-    # The lock waits out a commit that is parking the task, and has not seen this note.
-    if not connection.run(_lock_open_task, values).rowcount:
-        return False
-    if connection.rows(_select_note, values):
-        return False
-    connection.insert_all(_insert_note, _note_rows(task_id, name, body))
-    connection.run(_ring_timer, values)
-    _ring(connection, task_id, 1)
-    return True
+def settle(connection: Connection, notes: list[tuple[str, str, bytes]]) -> list[bool]:
+    """Set each task's note of a name, unless it has one."""
+    # A lock waits out a commit that is parking its task, and has not seen the note.
+    bells = _Bells(connection, {task_id for task_id, _, _ in notes})
+    there = [connection.run(_select_note, {"id": task, "name": name}) for task, name, _ in notes]
+    new: dict[tuple[str, str], bytes] = {}
+    settled = []
+    for (task_id, name, body), found in zip(notes, there, strict=True):
+        is_new = not (connection.found(found) or (task_id, name) in new)
+        settled.append(is_new and bells.is_open(task_id))
+        if settled[-1]:
+            new[task_id, name] = body
+            connection.run(_ring_timer, {"id": task_id, "name": name})
+    rows = (row for (task_id, name), body in new.items() for row in _note_rows(task_id, name, body))
+    connection.insert_all(_insert_note, rows)
+    bells.ring(Counter(task_id for task_id, _ in new))
+    return settled
 
 
 def ring_parents(connection: Connection, changes: list[Change]) -> None:
     rings: Counter[str] = Counter()
     for change in changes:
         rings[change.row.parent] += change.rings
-    for parent, count in rings.items():
-        if connection.run(_lock_open_task, {"id": parent}).rowcount:
-            _ring(connection, parent, count)
+    _Bells(connection, rings).ring(rings)
 
 
-def _ring(connection: Connection, task_id: str, count: int) -> None:
-    """The task's row must be locked."""
-    bell, values = _bell(connection, task_id) + count, {"id": task_id, "name": BELL}
-    connection.run(_delete_note, values)
-    connection.insert_all(_insert_note, _note_rows(task_id, BELL, b"%d" % bell))
-    for (awaits,) in connection.rows(_select_awaits, values):
-        if bell >= _rings_awaited(awaits):
-            connection.run(_ring_timer, {"id": task_id, "name": awaits})
+class _Bells:
+    """Locks some tasks, and reads their bells and what their timers await, in one round trip."""
+
+    def __init__(self, connection: Connection, task_ids: Iterable[str]) -> None:
+        self._connection = connection
+        reads = (_lock_open_task, _select_note, _select_awaits)
+        self._read = {
+            task_id: [connection.run(read, {"id": task_id, "name": BELL}) for read in reads]
+            for task_id in sorted(task_ids)
+        }
+
+    def is_open(self, task_id: str) -> bool:
+        return bool(self._connection.count(self._read[task_id][0]))
+
+    def ring(self, rings: Counter[str]) -> None:
+        connection, rows = self._connection, []
+        for task_id in filter(self.is_open, rings):
+            rung, awaited = map(connection.found, self._read[task_id][1:])
+            bell = _bell_in(rung) + rings[task_id]
+            connection.run(_delete_note, {"id": task_id, "name": BELL})
+            rows += _note_rows(task_id, BELL, b"%d" % bell)
+            for (awaits,) in awaited:
+                if bell >= _rings_awaited(awaits):
+                    connection.run(_ring_timer, {"id": task_id, "name": awaits})
+        connection.insert_all(_insert_note, rows)
 
 
-def _bell(connection: Connection, task_id: str) -> int:
-    rows = connection.rows(_select_note, {"id": task_id, "name": BELL})
+def _bell_in(rows: Sequence[Any]) -> int:
     return int(_whole_notes(rows).get(BELL, 0))
 
 
@@ -125,13 +145,19 @@ def _ring_timer() -> Any:
     return Timers.update({Timers.due: 0}).where(awaiting)
 
 
-def set_timer(connection: Connection, row: TaskRow, timer: Timer) -> None:
-    if (rings := _rings_awaited(timer.awaits)) < NEVER:
-        is_due = _bell(connection, row.id) >= rings
-    else:
-        is_due = bool(connection.rows(_select_note, {"id": row.id, "name": timer.awaits}))
-    values = (row.id, digest(row.scope.agent), 0 if is_due else timer.due, timer.awaits)
-    connection.insert_all(_insert_timer, [values])
+def set_timers(connection: Connection, timers: list[tuple[TaskRow, Timer]]) -> None:
+    """One whose note is there already, or whose bell has rung enough, is due at once."""
+    names = [BELL if _rings_awaited(timer.awaits) < NEVER else timer.awaits for _, timer in timers]
+    reads = [
+        connection.run(_select_note, {"id": row.id, "name": name})
+        for (row, _), name in zip(timers, names, strict=True)
+    ]
+    rows = []
+    for (row, timer), read in zip(timers, reads, strict=True):
+        found, rings = connection.found(read), _rings_awaited(timer.awaits)
+        is_due = _bell_in(found) >= rings if rings < NEVER else bool(found)
+        rows.append((row.id, digest(row.scope.agent), 0 if is_due else timer.due, timer.awaits))
+    connection.insert_all(_insert_timer, rows)
 
 
 def _insert_timer() -> Any:

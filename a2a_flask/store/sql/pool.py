@@ -1,78 +1,25 @@
-"""Connections, lent out for one operation at a time, with their compiled statements."""
+"""Connections, lent out for one operation at a time."""
 
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from operator import itemgetter
-from typing import Any, Final, TypeVar
+from typing import Final, TypeVar
 
 import peewee
 
 from ..base import StoreError, StoreRefusedError
-from .dialects import Dialect
-from .slots import Slot
+from .connection import Compiled, Connection
+from .dialects import Dialect, MissedError
 from .sqlite import Memory
 
 T = TypeVar("T")
-Builder = Callable[..., Any]
-Values = Mapping[str, object]
-_Compiled = tuple[str, Callable[[Values], Sequence[object]]]
 
 _WAIT_SECONDS: Final = 10
 _CLOSING_SECONDS: Final = 1
 _REFUSALS: Final = ("DataError", "IntegrityError")
-
-
-class Connection:
-    """Runs statements, written as ``slots`` describes, on one connection.
-
-    Building a peewee query costs ten times running it, so each shape is built just once.
-    """
-
-    def __init__(self, dialect: Dialect, compiled: dict[Any, _Compiled]) -> None:
-        self.database = dialect.connect()
-        # Straight to the driver: peewee would log the parameters, secrets among them.
-        self.cursor = self.database.cursor()
-        self.last_used = time.monotonic()
-        self._dialect = dialect
-        self._compiled = compiled
-
-    def run(self, builder: Builder, values: Values, *shape: object) -> Any:
-        """Run ``builder(*shape)`` with its slots filled from ``values``; returns the cursor."""
-        sql, fill = self._compile(builder, shape)
-        self.cursor.execute(sql, fill(values))
-        return self.cursor
-
-    def rows(self, builder: Builder, values: Values, *shape: object) -> Sequence[Any]:
-        rows: Sequence[Any] = self.run(builder, values, *shape).fetchall()
-        return rows
-
-    def insert_all(self, builder: Builder, rows: Iterable[Sequence[object]]) -> None:
-        """Each row holds the values of the statement's columns, in their order."""
-        self._dialect.insert_all(self.cursor, self._compile(builder, ())[0], rows)
-
-    def close(self) -> None:
-        # The cursor first: SQLite keeps a closed connection's lock while a statement lives on.
-        for closable in (self.cursor, self.database):
-            with suppress(Exception):
-                closable.close()
-
-    def _compile(self, builder: Builder, shape: tuple[object, ...]) -> _Compiled:
-        key = (builder, shape)
-        if key not in self._compiled:
-            sql, parameters = self.database.get_sql_context().sql(builder(*shape)).query()
-            self._compiled[key] = sql, _filler(parameters)
-        return self._compiled[key]
-
-
-def _filler(parameters: list[Any]) -> Callable[[Values], Sequence[object]]:
-    """Return a function that fills a statement's slots."""
-    if len(parameters) > 1 and all(type(p) is Slot for p in parameters):
-        return itemgetter(*(p.name for p in parameters))
-    return lambda values: [values[p.name] if type(p) is Slot else p for p in parameters]
 
 
 class _Places:
@@ -87,6 +34,7 @@ class _Places:
         # Last in, first out, so few are ever opened.
         self._free: list[Connection | None] = [None] * size
         self.waiting: deque[Future[Connection | None]] = deque()
+        self._last_success = 0.0
 
     def take(self) -> Connection | None:
         with self._lock:
@@ -95,7 +43,13 @@ class _Places:
             turn: Future[Connection | None] = Future()
             self.waiting.append(turn)
         try:
-            return turn.result(_WAIT_SECONDS)
+            while True:
+                began = time.monotonic()
+                with suppress(TimeoutError):
+                    return turn.result(_WAIT_SECONDS)
+                # A queue that moves is no outage, however long it is.
+                if self._last_success < began:
+                    raise TimeoutError
         except BaseException:
             if not turn.cancel():
                 self.give(turn.result())
@@ -103,6 +57,8 @@ class _Places:
 
     def give(self, connection: Connection | None) -> None:
         with self._lock:
+            if connection:
+                self._last_success = connection.last_used
             while self.waiting:
                 turn = self.waiting.popleft()
                 if turn.set_running_or_notify_cancel():
@@ -126,7 +82,7 @@ class Pool:
 
     def __init__(self, dialect: Dialect, size: int) -> None:
         self._dialect = dialect
-        self._compiled: dict[Any, _Compiled] = {}
+        self._compiled: Compiled = {}
         self._closed = False
         self._places = _Places(size)
 
@@ -150,7 +106,8 @@ class Pool:
                     connection = connection or Connection(self._dialect, self._compiled)
                     result = work(connection)
                 except BaseException as error:
-                    connection = self._discard(connection)
+                    if not isinstance(error, MissedError):
+                        connection = self._discard(connection)
                     if not isinstance(
                         error, (self._dialect.driver.Error, peewee.PeeweeException, OSError)
                     ):
@@ -173,7 +130,8 @@ class Pool:
     def _discard(self, connection: Connection | None) -> Connection | None:
         """Closing is the one sure way to end a transaction and its locks after any failure."""
         if connection and isinstance(self._dialect, Memory):
-            connection.database.connection().rollback()
+            with suppress(self._dialect.driver.Error):  # no transaction was open
+                connection.roll_back()
             return connection
         if connection:
             connection.close()

@@ -1,17 +1,16 @@
 """PostgreSQL, through psycopg."""
 
-import itertools
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, ClassVar, Final
 
 import peewee
 
-from ..base import CONNECT_SECONDS, PAGE, StoreError, require_version
-from .dialects import LOCK_SECONDS, Dialect
+from ..base import CONNECT_SECONDS, StoreError, require_version
+from .dialects import LOCK_SECONDS, Dialect, Statement
 
 LOWEST_VERSION: Final = (10,)
 #: What libpq, the server and PgBouncer say of a bad option. A failed login has no SQLSTATE.
@@ -87,25 +86,17 @@ class Postgres(Dialect):
                 f"{self._limits('SESSION')}SET default_transaction_isolation = 'read committed'"
             )
         connection.wait = partial(wait, timeout=self.query_seconds)
+        from .pipeline import Pipeline  # it imports the driver, which is an extra
 
-    def begin(self, cursor: Any) -> None:
-        if cursor.connection.pooled:
-            cursor.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED;{self._limits('LOCAL')}")
-        else:
-            super().begin(cursor)
+        connection.our_pipeline = Pipeline(connection, prepares=not connection.pooled)
 
-    def insert_all(self, cursor: Any, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        """Not ``executemany``: in its pipeline, a frozen process would keep its locks for good."""
-        remaining = iter(rows)
-        while batch := list(itertools.islice(remaining, PAGE)):
-            if len(batch) == 1:
-                cursor.execute(sql, batch[0])
-                continue
-            columns = [list(column) for column in zip(*batch, strict=True)]
-            arrays = ", ".join(["%b"] * len(columns))
-            cursor.execute(
-                f"{sql.partition(' VALUES ')[0]} SELECT * FROM unnest({arrays})", columns
-            )
+    def opening(self, cursor: Any) -> Sequence[str]:
+        if not cursor.connection.pooled:
+            return super().opening(cursor)
+        return ["BEGIN ISOLATION LEVEL READ COMMITTED", *self._limits("LOCAL").split(";")[:-1]]
+
+    def exchange(self, cursor: Any, statements: list[Statement]) -> None:
+        cursor.connection.our_pipeline.exchange(statements)
 
     @contextmanager
     def migration_lock(self, cursor: Any) -> Iterator[None]:
@@ -120,7 +111,7 @@ class Postgres(Dialect):
                     raise StoreError("Another process is still migrating the database.")
                 time.sleep(0.02)
             yield
-            self.commit(holder)
+            holder.execute("COMMIT")
 
     def add_index(self, database: Any, index: Any) -> None:
         """CONCURRENTLY if the table has rows, since a plain build stops all writes to it."""

@@ -5,8 +5,8 @@ import os
 import random
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Final
@@ -16,7 +16,7 @@ import peewee
 from ...hosting.concurrency import brief_lock, under_gevent
 from ..address import Address
 from ..base import CONNECT_SECONDS, StoreError, require_version
-from .dialects import Dialect
+from .dialects import Dialect, Statement
 
 LOWEST_VERSION: Final = (3, 24)
 #: SQLite's own waiting would freeze every greenlet, so it gets next to none.
@@ -25,14 +25,41 @@ _BUSY_SECONDS: Final = 0.002
 _WAL_BYTES: Final = 8 * 1024 * 1024
 
 
-class Memory(Dialect):
-    """SQLite without a file. Its one connection is the database, for readers too."""
+class _InProcess(Dialect):
+    """What SQLite is, with a file or without."""
 
     driver_name = "sqlite3"
     now = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
     field_types: ClassVar = {"KEY": "TEXT", "BYTES": "BLOB"}
     has_rowids = True
+    is_remote = False
     writers = 1
+
+    def exchange(self, cursor: Any, statements: list[Statement]) -> None:
+        for each in statements:
+            if each.is_many:
+                cursor.executemany(each.sql, each.values)
+            elif each.values:
+                each.rows = cursor.execute(each.sql, each.values).fetchall()
+            else:
+                each.rows = self._execute(cursor, each.sql)
+            each.rowcount = cursor.rowcount
+
+    def _execute(self, cursor: Any, sql: str) -> Sequence[Any]:
+        """Run a statement with no values, such as one that begins or ends a transaction."""
+        rows: Sequence[Any] = cursor.execute(sql).fetchall()
+        return rows
+
+    @contextmanager
+    def migration_lock(self, cursor: Any) -> Iterator[None]:
+        self._execute(cursor, "BEGIN")
+        yield
+        self._execute(cursor, "COMMIT")
+
+
+class Memory(_InProcess):
+    """SQLite without a file. Its one connection is the database, for readers too."""
+
     readers = 0
 
     def _database(self, **common: Any) -> Any:
@@ -42,14 +69,8 @@ class Memory(Dialect):
         require_version("SQLite", sqlite3.sqlite_version, LOWEST_VERSION)
 
 
-class Sqlite(Dialect):
+class Sqlite(_InProcess):
     """SQLite in a file, in WAL mode, with no waiting that would hold up other greenlets."""
-
-    driver_name = Memory.driver_name
-    now = Memory.now
-    field_types = Memory.field_types
-    has_rowids = True
-    writers = 1
 
     def __init__(self, address: Address, lease: float) -> None:
         super().__init__(address, lease)
@@ -71,13 +92,16 @@ class Sqlite(Dialect):
     def check_in_place(self) -> None:
         self._files.check()
 
-    def begin(self, cursor: Any) -> None:
-        _when_free(cursor.execute, "BEGIN IMMEDIATE")
-
-    def commit(self, cursor: Any) -> None:
-        self._wait_for_disk(partial(cursor.execute, "COMMIT"))
-        if self._files.check() > _WAL_BYTES:
-            self._wait_for_disk(partial(self._files.checkpoint, cursor))
+    def _execute(self, cursor: Any, sql: str) -> Sequence[Any]:
+        if sql == "BEGIN":
+            _when_free(cursor.execute, "BEGIN IMMEDIATE")
+        elif sql == "COMMIT":
+            self._wait_for_disk(partial(cursor.execute, sql))
+            if self._files.check() > _WAL_BYTES:
+                self._wait_for_disk(partial(self._files.checkpoint, cursor))
+        else:
+            return super()._execute(cursor, sql)
+        return ()
 
     def _wait_for_disk(self, work: Callable[[], object]) -> None:
         """Under gevent that is done in a real thread: its own, as slow DNS can fill the hub's pool.

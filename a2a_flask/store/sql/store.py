@@ -4,6 +4,7 @@ The receipts, and the attachments that span several tables, are read here.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
 from ..address import Address
@@ -24,12 +25,14 @@ from ..records import (
     Webhook,
 )
 from . import commit, events, notes, tasks
+from .connection import Connection
 from .counters import SqlCounters
 from .database import Database
+from .dialects import MissedError
 from .feed import Pruner, SqlFeed
+from .groups import Groups
 from .leases import SqlLeases
 from .models import Receipts, Timers, Webhooks
-from .pool import Connection
 from .slots import any_of, columns_of, in_values, slot
 from .webhooks import WEBHOOK_COLUMNS, SqlWebhooks
 
@@ -43,6 +46,7 @@ class SqlStore(Store):
         self._database = database = Database(address, lease, migrate=migrate)
         self._tally = tasks.TallyShard(database.dialect)
         self._pruner = Pruner(database)
+        self._wakes = Groups(self._settle_all, 1)
         self.webhooks = SqlWebhooks(database)
         self.leases = SqlLeases(database)
         self.counters = SqlCounters(database)
@@ -55,11 +59,27 @@ class SqlStore(Store):
 
     def commit(self, changes: Sequence[Change]) -> list[int | None]:
         try:
-            return self._database.transact(
-                lambda c: commit.apply(c, changes, self._tally), repeatable=False
-            )
+            if self._database.dialect.is_remote and all(change.is_likely for change in changes):
+                with suppress(MissedError):
+                    return self._commit(changes, presume=True)
+            return self._commit(changes, presume=False)
         except StoreError:
             self._tally.move()
+            raise
+
+    def _commit(self, changes: Sequence[Change], *, presume: bool) -> list[int | None]:
+        tries = 0
+
+        def work(connection: Connection) -> list[int | None]:
+            nonlocal tries
+            tries += 1
+            return commit.Commit(connection, self._tally, presume=presume).apply(changes)
+
+        try:
+            return self._database.transact(work, repeatable=False)
+        except MissedError:
+            if tries > 1:  # what it has missed may be its own first try
+                raise StoreError("The connection broke during a commit.") from None
             raise
 
     def delete(self, task_ids: Collection[str]) -> None:
@@ -81,9 +101,10 @@ class SqlStore(Store):
         return notes.read(self._database, task_id, names, bulky)
 
     def settle(self, row: TaskRow, name: str, body: bytes) -> bool:
-        return self._database.transact(
-            lambda c: notes.settle(c, row.id, name, body), repeatable=False
-        )
+        return self._wakes.ask((row.id, name, body))
+
+    def _settle_all(self, named: list[tuple[str, str, bytes]]) -> list[bool]:
+        return self._database.transact(lambda c: notes.settle(c, named), repeatable=False)
 
     def clock(self) -> int:
         return notes.clock(self._database)
@@ -98,7 +119,7 @@ class SqlStore(Store):
         return tasks.count_waiting(self._database, agent, lanes)
 
     def quota_used(self, row: TaskRow, quota: Quota) -> int:
-        return self._database.read(lambda c: tasks.quota_used(c, row, quota))
+        return int(self._database.rows(*tasks.quota_query(row, quota))[0][0])
 
     def first_held(self, row: TaskRow) -> TaskRow | None:
         return tasks.first_held(self._database, row)

@@ -21,10 +21,10 @@ from ..records import (
     digest,
     is_task_id,
 )
+from .connection import Builder, Connection
 from .database import Database
-from .dialects import Dialect
+from .dialects import Dialect, Statement
 from .models import IS_OPEN, IS_WAITING, Tallies, Tasks, Timers
-from .pool import Connection
 from .slots import any_of, columns_of, in_values, slot
 
 _ROW_COLUMNS: Final = (
@@ -65,17 +65,18 @@ def heads(database: Database, task_ids: Sequence[str]) -> dict[str, Head]:
     }
 
 
-def last_seq(connection: Connection, task_id: str) -> int:
-    return int(connection.rows(_select_heads, *in_values([task_id]))[0][1])
+def read_head(connection: Connection, task_id: str) -> Statement:
+    """Its row, if any, is the task's id, ``seq`` and fence."""
+    return connection.run(_select_heads, *in_values([task_id]))
 
 
 def _select_heads(size: int) -> Any:
     return Tasks.select(Tasks.id, Tasks.seq, Tasks.fence).where(any_of(Tasks.id, size))
 
 
-def lock(connection: Connection, task_ids: Collection[str]) -> bool:
-    """Hold these rows until the transaction ends. False if there are none."""
-    return bool(connection.run(_lock_tasks, *in_values(task_ids)).rowcount)
+def lock(connection: Connection, task_ids: Collection[str]) -> Statement:
+    """Hold these rows until the transaction ends."""
+    return connection.run(_lock_tasks, *in_values(task_ids))
 
 
 def _lock_tasks(size: int) -> Any:
@@ -199,11 +200,13 @@ def _select_due_timers(now: str) -> Any:
     return query.join(first, on=Tasks.id == first.c.task_id).order_by(first.c.due)
 
 
-def quota_used(connection: Connection, row: TaskRow, quota: Quota) -> int:
+def quota_query(row: TaskRow, quota: Quota) -> tuple[Builder, dict[str, str], *tuple[Quota, ...]]:
+    """Return the statement, values and shape that count the tasks in a quota."""
     if quota is Quota.RUNNING:
-        values = _lanes_values(row.scope.agent, row._replace(phase=Phase.RUNNING).queue)
-        return int(connection.rows(_count_running, values)[0][0])
-    return int(connection.rows(_count_in_quota, _quota_values(row), quota)[0][0])
+        return _count_running, _lanes_values(
+            row.scope.agent, row._replace(phase=Phase.RUNNING).queue
+        )
+    return _count_in_quota, _quota_values(row), quota
 
 
 def _count_running() -> Any:

@@ -8,9 +8,10 @@ from peewee import SQL, fn
 from ..base import WebhookStore
 from ..records import MAX_WEBHOOKS, Webhook, digest, now
 from . import tasks
+from .connection import Connection
 from .database import Database
+from .dialects import Statement
 from .models import Webhooks
-from .pool import Connection
 from .slots import any_of, assign, columns_of, in_values, insert_row, slot
 
 _PROGRESS: Final = ("fence", "delivered", "sending", "due", "failures", "failing_since")
@@ -30,8 +31,12 @@ class SqlWebhooks(WebhookStore):
 
     def put(self, webhook: Webhook) -> bool:
         def work(connection: Connection) -> bool:
-            if tasks.lock(connection, [webhook.task_id]):
-                if not has_room_for(connection, webhook):
+            locked, others = (
+                tasks.lock(connection, [webhook.task_id]),
+                count_others(connection, webhook),
+            )
+            if connection.count(locked):
+                if connection.found(others)[0][0] >= MAX_WEBHOOKS:
                     return False
                 save(connection, webhook)
             return True
@@ -41,11 +46,13 @@ class SqlWebhooks(WebhookStore):
     def update(self, webhook: Webhook, expect: str) -> bool:
         def work(connection: Connection) -> bool:
             values = {**_values(webhook), "expect": expect}
-            # The lock waits out a commit under way, which found this webhook not yet idle.
-            locked = webhook.due is None and tasks.lock(connection, [webhook.task_id])
-            if locked and tasks.last_seq(connection, webhook.task_id) > webhook.delivered:
-                values["due"] = now()
-            return bool(connection.run(_update_webhook, values).rowcount)
+            if webhook.due is None:
+                # The lock waits out a commit under way, which found this webhook not yet idle.
+                tasks.lock(connection, [webhook.task_id])
+                heads = connection.found(tasks.read_head(connection, webhook.task_id))
+                if heads and heads[0][1] > webhook.delivered:
+                    values["due"] = now()
+            return bool(connection.touches(_update_webhook, values))
 
         return self._database.transact(work, repeatable=False)
 
@@ -93,10 +100,9 @@ def _count_due_webhooks() -> Any:
     return Webhooks.select(fn.COUNT(SQL("*"))).where(Webhooks.agent == slot("agent"), due)
 
 
-def has_room_for(connection: Connection, webhook: Webhook, most: int = MAX_WEBHOOKS) -> bool:
-    """Whether its task may have this webhook too. The task must be locked."""
-    ((others,),) = connection.rows(_count_other_webhooks, _values(webhook))
-    return bool(others < most)
+def count_others(connection: Connection, webhook: Webhook) -> Statement:
+    """How many other webhooks its task has. The task must be locked."""
+    return connection.run(_count_other_webhooks, _values(webhook))
 
 
 def _count_other_webhooks() -> Any:
@@ -106,10 +112,10 @@ def _count_other_webhooks() -> Any:
 
 def save(connection: Connection, webhook: Webhook) -> None:
     values = _values(webhook)
-    if not connection.run(_replace_webhook, values).rowcount:
-        connection.run(_insert_webhook, values)
-    elif webhook.sending:
+    connection.run(_replace_webhook, values)
+    if webhook.sending:
         connection.run(_rewind_webhook, values)
+    connection.run(_insert_webhook, values)
 
 
 def _insert_webhook() -> Any:
