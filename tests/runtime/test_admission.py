@@ -57,6 +57,7 @@ def test_queued_tasks_run_one_by_one_in_order_and_see_each_other(two):
     ("overlap", "others"),
     [("allow", "WORKING"), ("queue", "SUBMITTED"), ("reject", "REJECTED"), ("cancel", "CANCELED")],
 )
+@pytest.mark.whole_matrix
 def test_of_racing_tasks_one_runs(two, overlap, others):
     agents = two(overlap=overlap)
     at_once(agents, 6)
@@ -64,6 +65,7 @@ def test_of_racing_tasks_one_runs(two, overlap, others):
 
 
 @pytest.mark.parametrize("overlap", ["queue", "reject", "cancel"])
+@pytest.mark.whole_matrix
 def test_twins_of_one_send_are_no_rivals(two, overlap):
     agents = two(overlap=overlap, A2A_MAX_OPEN_PER_CALLER=1)
     assert len({task.id for task in at_once(agents, 4, idempotency_key="k")}) == 1
@@ -103,6 +105,7 @@ def test_a_conversations_queue_has_a_limit(rig, monkeypatch):
         agent.start(context_id="chat")
 
 
+@pytest.mark.whole_matrix
 def test_a_caller_cannot_race_past_its_limit(two):
     agents = two(A2A_MAX_OPEN_PER_CALLER=3)
     refused = [each for each in at_once(agents, 8) if isinstance(each, RateLimitedError)]

@@ -120,6 +120,7 @@ def test_turns_that_start_from_the_store_wait_for_memory(rig, text):
     assert all_complete(heavy, agent.tasks)
 
 
+@pytest.mark.whole_matrix
 def test_concurrency_holds_over_processes_and_parked_tasks_do_not_count(rig, shared_database):
     crowd = Crowd()
     one, two = (rig(crowd, concurrency=2, A2A_DATABASE_URL=shared_database) for _ in range(2))

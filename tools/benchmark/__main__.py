@@ -11,6 +11,7 @@ from tests.support.servers import ROOT
 
 from . import (
     clients,
+    distant,
     footprint,
     large,
     large_file,
@@ -46,6 +47,7 @@ ROWS = {
     "large-result": large.large_result,
     "client": clients.client,
     **{name.lower(): partial(throughput.send_on, kind) for kind, name in NAMES.items()},
+    **{f"distant-{kind}": partial(distant.round_trips, kind) for kind in distant.KINDS},
     "parked": workflows.parked,
     "resuming": workflows.resuming,
     "timers": workflows.timers,

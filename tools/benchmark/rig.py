@@ -10,10 +10,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 import psutil
 
 from tests.support.databases import SERVER_VARIABLES, fresh_database
+from tests.support.proxy import DEFAULT_PORTS
 from tests.support.servers import Gunicorn, Process
 from tests.support.waiting import eventually
 
@@ -145,6 +147,16 @@ class Rig(ExitStack):
             command += ["--appendonly", "yes", "--appendfsync", "always"]
         self._listening(command, port, {})
         return f"redis://127.0.0.1:{port}/0"
+
+    def far_away(self, url, round_trip):
+        """Return a URL by which each round trip to the same database takes so many seconds."""
+        parts, port = urlsplit(url), free_port()
+        target = [parts.hostname, str(parts.port or DEFAULT_PORTS[parts.scheme]), str(round_trip)]
+        self._listening(
+            [sys.executable, "-m", "tools.benchmark.delay", str(port), *target], port, {}
+        )
+        user, at, _ = parts.netloc.rpartition("@")
+        return parts._replace(netloc=f"{user}{at}127.0.0.1:{port}").geturl()
 
     def ours(self, database=None, *, workers=1, arguments=(), **config):
         config["A2A_DATABASE_URL"] = database or self.database("sqlite")

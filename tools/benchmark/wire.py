@@ -54,7 +54,8 @@ def chunk_in(event):
 class Line(closing):
     """One kept-alive connection. ``seconds`` is how long its last exchange took."""
 
-    def __init__(self, server):
+    def __init__(self, server, **headers):
+        self._headers = {**HEADERS, **headers}
         self._connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)
         self._connection.connect()
         super().__init__(self._connection)
@@ -67,7 +68,7 @@ class Line(closing):
         return self.post(envelope(method, params).encode(), caller)
 
     def post(self, body, caller=None):
-        headers = {**HEADERS, "Authorization": f"Bearer {caller}"} if caller else HEADERS
+        headers = self._headers | ({"Authorization": f"Bearer {caller}"} if caller else {})
         self._started = time.perf_counter()
         self._connection.request("POST", "/", body, headers)
         response = self._connection.getresponse()

@@ -8,7 +8,8 @@ from flask import Flask
 
 from a2a_flask import Agent
 
-agent = Agent("Flows", "Works in steps, and waits.")
+NAME = "Flows"
+agent = Agent(NAME, "Works in steps, and waits.")
 #: By task, how often this process has run a parent.
 runs = Counter()
 
@@ -27,6 +28,8 @@ def act(turn):
             total = count(turn, int(steps))
             turn.ask("Again from the top?")
             return str(total)
+        case ["steps", steps]:
+            return str(count(turn, int(steps)))
         case ["ten", word]:
             return f"{count(turn, 10)} {word}"
         case ["parent", size]:

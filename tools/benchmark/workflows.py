@@ -41,15 +41,16 @@ DBOS_QUEUES = [(None, 0.01), (None, 0.1), (8, 0.01), (32, 0.05)]
 
 
 class Flows:
-    """One worker on SQLite. This process has its store and ``agent.tasks``, and runs no turn."""
+    """One worker. This process has its store and ``agent.tasks``, and runs no turn."""
 
-    def __init__(self, rig):
-        url = rig.database("sqlite")
+    def __init__(self, rig, url=None, far=None):
+        """The worker and ``agent.tasks`` reach the database by the URL ``far``, if given."""
+        url = url or rig.database("sqlite")
         self.server = rig.gunicorn(
-            f"{workflow_agent.__name__}:create_app()", {"A2A_DATABASE_URL": url}
+            f"{workflow_agent.__name__}:create_app()", {"A2A_DATABASE_URL": far or url}
         )
         self.store = rig.enter_context(closing(open_store(Address.parse(url), 30)))
-        self._app = workflow_agent.create_app(A2A_DATABASE_URL=url)
+        self._app = workflow_agent.create_app(A2A_DATABASE_URL=far or url)
         rig.callback(shutdown, self._app)
 
     def start(self, text):
