@@ -47,6 +47,8 @@ ORIGINS: Final = "origins"
 TRANSCRIPT: Final = "transcript"
 #: Begins the name of each ``File``.
 FILE_PREFIX: Final = "file-"
+#: Written before a task's first file is, and kept by compaction.
+FILED: Final = "filed"
 #: Begins the name of the note that a reply to ``ask`` leaves: the number of its entry. It outlives
 #: compaction, as a receipt does.
 REPLY_PREFIX: Final = "reply-"
@@ -259,6 +261,11 @@ def owes(stored: dict[str, bytes]) -> bool:
     """Whether a task may need a cleanup, by its WORKFLOW and SAVED notes."""
     is_of_format_2 = b'"delegated":{"' in stored.get(SAVED, b"")
     return is_of_format_2 or read(Workflow, stored.get(WORKFLOW)).owes
+
+
+def tell_of_files(stored: dict[str, bytes]) -> bool:
+    """Whether a task may have files, by its notes."""
+    return any(name == FILED or name.startswith(FILE_PREFIX) for name in stored)
 
 
 NoteT = TypeVar("NoteT", Saved, Envelope, Workflow, File)

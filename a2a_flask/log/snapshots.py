@@ -238,6 +238,8 @@ def compaction(store: Store, row: TaskRow) -> Change:
     else:
         kept |= transcripts.lasting_notes(stored)
         kept |= {name: note for name, note in stored.items() if name.startswith(notes.REPLY_PREFIX)}
+    if notes.tell_of_files(stored):
+        kept[notes.FILED] = b"1"
     if origins and (row.turn > 1 or failed):
         kept[notes.ORIGINS] = jsontext.encode(origins)
     return Change(compacted, row.fence, row.seq, [whole], kept, compacts=True)

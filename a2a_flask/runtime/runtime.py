@@ -108,7 +108,7 @@ class Runtime:
         self.dispatcher = dispatcher = Dispatcher(log, settings, supervisor, roster, places, celery)
         admission = Admission(log, dispatcher, tasks, settings.max_open_per_caller)
         self.intake = Intake(log, routers, admission, tasks, self.webhook_configs)
-        self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks).tidy
+        self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks, lease).tidy
         rescue = partial(recover, log, lease, supervisor, roster, dispatcher)
 
         self._lock = threading.Lock()

@@ -103,6 +103,10 @@ class TaskFiles:
             if known := self._known(name := notes.file(digest.hexdigest())):
                 return self._noted(name, known)
             source.seek(start)
+        if not (self._earlier or self._made):
+            # First, so that a task without this note can be deleted while the files are away.
+            self._claim.note({notes.FILED: b"1"})
+            self._claim.flush()
         pieces, size = self._pieces(source, labels), _size_on_disk(source)
         new = self._files.put(self._task_id, pieces, part.filename, part.media_type, size).key
         name = notes.file(labels.hexdigest())

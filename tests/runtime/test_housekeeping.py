@@ -7,7 +7,7 @@ from a2a_flask import TaskState
 from a2a_flask.protocol.errors import TaskNotFoundError
 from a2a_flask.store.base import StoreError
 from a2a_flask.store.records import Phase, Scope, now
-from a2a_flask.testing import connect
+from a2a_flask.testing import connect, shutdown
 from tests.store.samples import create
 from tests.support import wire
 from tests.support.celery_app import Broker
@@ -131,3 +131,18 @@ def test_a_full_redis_deletes_for_every_agent_though_it_cannot_compact(
     with pytest.raises(StoreError, match="memory"):
         tidy_after(app, 2 * HOUR)
     assert store.task(expired.id) is None
+
+
+def test_one_process_compacts_and_another_takes_over(local_app, tidy_after, tmp_path):
+    first, second = (local_app(A2A_DATABASE_URL=f"sqlite:///{tmp_path}/a.db") for _ in range(2))
+    store = second.extensions["a2a_flask"].runtime.store
+    connect(first).send("hello")
+    tidy_after(first, 2 * HOUR)
+
+    task = connect(second).send("hello")
+    tidy_after(second, 2 * HOUR)
+    assert store.task(task.id).phase is Phase.ENDED
+    shutdown(first)
+    tidy_after(second, 2 * HOUR)
+    assert store.task(task.id).phase is Phase.COMPACTED
+    assert len([name for name in store.counters.read() if "compactor" in name]) == 1

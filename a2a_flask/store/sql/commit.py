@@ -187,7 +187,8 @@ def _apply_to_belongings(connection: Connection, change: Change) -> None:
         webhooks.save(connection, webhook)
 
 
-def delete(connection: Connection, task_ids: Collection[str], tally: TallyShard) -> None:
+def delete(connection: Connection, task_ids: Collection[str], tally: TallyShard) -> set[str]:
+    """Return the keys that the tasks were counted under."""
     values, size = in_values(task_ids)
     # Locked first, or two processes that delete one task would both count it.
     tasks.lock(connection, task_ids)
@@ -197,6 +198,7 @@ def delete(connection: Connection, task_ids: Collection[str], tally: TallyShard)
     for table in BELONGINGS:
         connection.run(_delete_belongings, values, table, size)
     tally.add(connection, removed)
+    return set(removed)
 
 
 def _select_scope_keys(size: int) -> Any:

@@ -84,7 +84,9 @@ class SqlStore(Store):
 
     def delete(self, task_ids: Collection[str]) -> None:
         if task_ids:
-            self._database.transact(lambda c: commit.delete(c, task_ids, self._tally))
+            keys = self._database.transact(lambda c: commit.delete(c, task_ids, self._tally))
+            # Apart, so that no new task waits for a long deletion.
+            self._database.transact(lambda c: self._tally.drop_spent(c, keys))
 
     def task(self, task_id: str, scope: Scope | None = None) -> TaskRow | None:
         return tasks.find(self._database, task_id, scope)

@@ -274,6 +274,34 @@ class TallyShard:
             values = {"key": key, "shard": -1, "added": 0}
             connection.run(_add_to_tally, values, self._dialect.names_conflict)
 
+    def drop_spent(self, connection: Connection, keys: Collection[str]) -> None:
+        """Remove the rows of those keys that count no task. It locks in the order of a commit."""
+        spent = {key for key, _, _ in _spent_shards(connection, keys)}
+        self.lock(connection, spent)
+        for key, shard, count in _spent_shards(connection, spent):
+            # What is taken away sums to nothing, so a task that is added meanwhile stays counted.
+            values = {"key": key, "shard": shard, "added": -count}
+            connection.run(_add_to_tally, values, self._dialect.names_conflict)
+            connection.run(_delete_empty_shard, values)
+
+
+def _spent_shards(connection: Connection, keys: Collection[str]) -> list[tuple[str, int, int]]:
+    shards = connection.rows(_select_shards, *in_values(keys)) if keys else ()
+    sums: Counter[str] = Counter()
+    for key, _, count in shards:
+        sums[key] += count
+    return sorted(shard for shard in shards if not sums[shard[0]])
+
+
+def _select_shards(size: int) -> Any:
+    shards = Tallies.select(Tallies.scope_key, Tallies.shard, Tallies.tasks)
+    return shards.where(any_of(Tallies.scope_key, size))
+
+
+def _delete_empty_shard() -> Any:
+    shard = (Tallies.scope_key == slot("key")) & (Tallies.shard == slot("shard"))
+    return Tallies.delete().where(shard & (Tallies.tasks == 0))
+
 
 def _add_to_tally(names_conflict: bool) -> Any:
     """One statement: on MySQL, two that insert-or-ignore and then update would deadlock."""

@@ -3,11 +3,13 @@
 import io
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
 from a2a_flask import InputRequired, TaskState
 from a2a_flask.protocol import TaskArtifactUpdateEvent
+from a2a_flask.store.records import Phase
 from a2a_flask.testing import connect, shutdown
 from tests.support.clocks import shift_clock
 from tests.support.waiting import eventually
@@ -217,3 +219,44 @@ def test_purge_deletes_one_callers_files_even_those_being_written(make_app, fold
 
     assert result.output == "Deleted 2 tasks.\n"
     assert stored(folder) == [b"bob's"]
+
+
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_failing_file_system_holds_back_only_the_tasks_with_files(
+    make_app, folder, monkeypatch, stack, silent
+):
+    def handler(turn):
+        if "file" in turn.text:
+            file(turn, "never shown")
+        return turn.ask("Well?") if turn.text == "ask" else turn.artifact("done")
+
+    app = make_app(
+        filing_agent(handler), A2A_RETENTION_DAYS=2, A2A_PAUSE_DAYS=2, A2A_LEASE_SECONDS=3
+    )
+    client, runtime = connect(app), app.extensions["a2a_flask"].runtime
+    tasks = [client.send(text) for text in ("file", "none")]
+    with monkeypatch.context() as patch:
+        shift_clock(patch, DAY)
+        runtime.tidy()
+    tasks += [client.send(text) for text in ("file", "none", "ask")]
+
+    stack.callback((mended := threading.Event()).set)
+    listdir = os.listdir
+
+    def failing(path):
+        if folder in Path(path).parents and not mended.wait(None if silent else 0):
+            raise ConnectionError
+        return listdir(path)
+
+    def phases():
+        return [(row := runtime.store.task(task.id)) and row.phase for task in tasks]
+
+    monkeypatch.setattr(os, "listdir", failing)
+    shift_clock(monkeypatch, 3 * DAY)
+    runtime.tidy()
+    assert phases()[:4] == [Phase.COMPACTED, None, Phase.COMPACTED, None]
+    assert client.get_task(tasks[4]).state is TaskState.CANCELED
+
+    mended.set()
+    eventually(lambda: runtime.tidy() or phases()[:4] == [None] * 4)
+    assert stored(folder) == []
