@@ -4,7 +4,7 @@ import builtins
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Final
 
@@ -24,9 +24,10 @@ from ..protocol.states import AT_REST, TaskState
 from ..runtime.intake import Submission
 from ..runtime.runtime import Runtime
 from ..store.base import StoreError
-from ..store.records import Scope, TaskRow, phases_of
+from ..store.records import Label, Scope, TaskRow
 from ..turn.turn import running_claim
 from ..turn.waits import Duration, milliseconds
+from . import listing
 from .call import check_ids
 from .definition import Definition
 from .sending import check_message
@@ -109,16 +110,19 @@ class AgentTasks:
     ) -> builtins.list[Task]:
         """Return the tasks that match, the most recently updated first.
 
-        It passes over every open task, every ended one, or with no ``state`` both.
+        Beyond 10,000 tasks it is a ``UserList``, which reads each task when that is reached.
         """
-        tasks, only = [], None if caller is None else _caller_id(caller)
+        labels = [] if context_id is None else [Label("context_id", str(context_id))]
+        if caller is not None:
+            labels.append(Label("caller", _caller_id(caller)))
         with self._runtime() as runtime:
-            for row in runtime.store.each_of([self._agent.id], phases_of(state), newest_first=True):
-                wanted = (only, row.scope.caller), (state, row.state), (context_id, row.context_id)
-                if all(given in (None, actual) for given, actual in wanted):
-                    with suppress(TaskNotFoundError):  # purged meanwhile
-                        tasks.append(read_task(runtime.store, row))
-        return tasks
+            rows = listing.matching(runtime.store, self._agent.id, labels, state)
+
+        def read(row: TaskRow) -> Task:
+            with _outage_as_unavailable():
+                return read_task(runtime.store, row)
+
+        return listing.as_tasks(rows, read)
 
     def wait(self, task_id: str, timeout: Duration | None = None) -> Task:
         """Return a task once it has paused or ended. Raises ``TimeoutError``.
@@ -198,10 +202,16 @@ class AgentTasks:
             raise RuntimeError("Register the agent's blueprint on this app to use agent.tasks.")
         # Under ``flask run``, the app's own view may be called before any of the agent's routes.
         in_a_server = has_request_context() and "SERVER_SOFTWARE" in request.environ
-        try:
+        with _outage_as_unavailable():
             yield site.serving() if in_a_server else site.runtime
-        except StoreError as error:
-            raise UnavailableError("The agent's store is unavailable", retry_after=1) from error
+
+
+@contextmanager
+def _outage_as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise UnavailableError("The agent's store is unavailable", retry_after=1) from error
 
 
 def _caller_id(caller: object) -> str:

@@ -4,7 +4,8 @@ import heapq
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Final
 
@@ -14,6 +15,7 @@ from .records import (
     Change,
     Entry,
     Head,
+    Label,
     Phase,
     Position,
     Quota,
@@ -223,6 +225,15 @@ class Store(ABC):
     def count(self, search: Search) -> int: ...
 
     @abstractmethod
+    def labelled(
+        self, agent: str, label: Label, past: Position | None, limit: int
+    ) -> list[TaskRow]:
+        """An agent's tasks with a label, in an order of the store's own.
+
+        A task that changes between two pages may be on both, and is never on neither.
+        """
+
+    @abstractmethod
     def in_phase(
         self,
         agent: str,
@@ -269,10 +280,18 @@ class Store(ABC):
     def each_in_phase(
         self, agent: str, phase: Phase, newest_first: bool = False
     ) -> Iterator[TaskRow]:
-        position = None
-        while True:
-            page = self.in_phase(agent, phase, position, PAGE, newest_first)
-            yield from page
-            if len(page) < PAGE:
-                return
-            position = Position(page[-1].updated, page[-1].id)
+        return paged(partial(self.in_phase, agent, phase, newest_first=newest_first))
+
+
+def paged(
+    read: Callable[[Position | None, int], list[TaskRow]], size: int = PAGE
+) -> Iterator[TaskRow]:
+    """Yield all rows of a listing, which is read a page at a time."""
+    position = None
+    while True:
+        page = read(position, size)
+        yield from page
+        if len(page) < size:
+            return
+        position = Position(page[-1].updated, page[-1].id)
+        time.sleep(0)  # as in ``Store.log``

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -167,6 +167,10 @@ class TaskRow(NamedTuple):
     def is_listed(self) -> bool:
         """A direct message is in nobody's list of tasks."""
         return self.phase is not Phase.ANSWERED
+
+    @property
+    def labels(self) -> tuple["Label", "Label"]:
+        return Label("caller", self.scope.caller), Label("context_id", self.context_id)
 
     @property
     def listed_under(self) -> tuple[str, str]:
@@ -346,6 +350,13 @@ class Position(NamedTuple):
 
     updated: int
     id: str
+
+
+class Label(NamedTuple):
+    """What some of an agent's tasks have in common, whatever their tenant or parent."""
+
+    column: Literal["caller", "context_id"]
+    text: str
 
 
 @dataclass(frozen=True)

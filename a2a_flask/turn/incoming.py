@@ -1,23 +1,29 @@
 """A message as the agent's functions see it, with the conversation around it."""
 
+import heapq
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from itertools import islice
+from operator import attrgetter
+from typing import Any, Final, TypeVar
 
 from ..log import notes, snapshots
-from ..log.entries import event_in
+from ..log.entries import as_datetime, event_in
 from ..log.lineage import retried_as
 from ..log.notes import Envelope
 from ..log.notices import ends_with_notice
 from ..log.snapshots import Origin, Origins, read_task
 from ..protocol.errors import TaskNotFoundError
-from ..protocol.messages import Artifact, Message, Role, Task
+from ..protocol.messages import Artifact, Message, Role, Task, time_of
 from ..protocol.states import TaskState
-from ..store.base import PAGE, Store
-from ..store.records import Entry, Phase, Position, Scope, Search, TaskRow
+from ..store.base import PAGE, Store, paged
+from ..store.records import Entry, Phase, Scope, Search, TaskRow
 
 T = TypeVar("T")
+
+_ID: Final = attrgetter("id")
+_FIRST_LOOK: Final = 25
 
 
 class Conversations:
@@ -26,10 +32,18 @@ class Conversations:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def rows(self, scope: Scope, context_id: str) -> list[TaskRow]:
-        """Return the rows of a context's tasks, and of its direct messages."""
-        searches = (Search(scope, context_id, answers=answers) for answers in (False, True))
-        return [row for search in searches for row in self._all(search)]
+    def newest(self, search: Search, most: int) -> tuple[list[TaskRow], bool]:
+        """Return the rows that are surely the last to be made, by id, and whether that is all.
+
+        The store lists by the last update, and a task is never updated before it is made. So all
+        that lies beyond the ``most`` that are read was made no later than their oldest update.
+        """
+        read = list(islice(paged(partial(self._store.search, search), min(most, PAGE)), most))
+        rows = sorted(read, key=_ID, reverse=True)
+        if len(read) < most:
+            return rows, True
+        horizon = as_datetime(read[-1].updated)
+        return [row for row in rows if time_of(row.id) > horizon], False
 
     def task(self, scope: Scope, task_id: str) -> Task | None:
         row = self._store.task(task_id, scope)
@@ -51,14 +65,6 @@ class Conversations:
             return exchanges(snapshot.recall(self._store, row), snapshot.origins)
         except TaskNotFoundError:
             return []
-
-    def _all(self, search: Search) -> list[TaskRow]:
-        rows: list[TaskRow] = []
-        while True:
-            position = Position(rows[-1].updated, rows[-1].id) if rows else None
-            rows += (page := self._store.search(search, position, PAGE))
-            if len(page) < PAGE:
-                return rows
 
 
 def exchanges(task: Task, origins: Origins) -> list[Message]:
@@ -134,9 +140,8 @@ class Incoming:
         failure cut short, or a notice of the server's own, such as that of an internal error.
         """
         messages = self._earlier_in_this_task()
-        for row in self._earlier_rows():
-            if limit is not None and len(messages) >= limit:
-                break
+        rows = self._earlier_rows()
+        while (limit is None or len(messages) < limit) and (row := next(rows, None)):
             messages[:0] = self._patiently(partial(self._conversations.exchanges, row))
             # Reading SQLite never blocks, so other greenlets run only if this yields.
             time.sleep(0)
@@ -148,11 +153,22 @@ class Incoming:
         reads = (partial(self._conversations.task, self._scope, each) for each in task_ids)
         return [task for read in reads if (task := self._patiently(read))]
 
-    def _earlier_rows(self) -> list[TaskRow]:
-        """Return the rows of the conversation's earlier tasks and answers, the latest first."""
-        read = partial(self._conversations.rows, self._scope, self.message.context_id)
-        earlier = filter(self._came_earlier, self._patiently(read))
-        return sorted(earlier, key=lambda row: row.id, reverse=True)
+    def _earlier_rows(self) -> Iterator[TaskRow]:
+        """Yield the rows of the conversation's earlier tasks and answers, the latest first."""
+        scope, context_id = self._scope, self.message.context_id
+        both = (self._by_id(Search(scope, context_id, answers=each)) for each in (False, True))
+        return filter(self._came_earlier, heapq.merge(*both, key=_ID, reverse=True))
+
+    def _by_id(self, search: Search) -> Iterator[TaskRow]:
+        """Each look starts from the top, since a task that is updated meanwhile moves there."""
+        last, most, is_all = "~", _FIRST_LOOK, False
+        while not is_all:
+            rows, is_all = self._patiently(partial(self._conversations.newest, search, most))
+            for row in rows:
+                if row.id < last:
+                    last = row.id
+                    yield row
+            most *= 8
 
     def _patiently(self, read: Callable[[], T]) -> T:
         """A request cannot wait out an outage, and answers 503. A turn can."""

@@ -6,6 +6,8 @@ from flask import Flask
 
 from a2a_flask import Agent, InvalidParamsError, TaskState
 from a2a_flask.protocol.errors import TaskNotCancelableError, TaskNotFoundError
+from a2a_flask.server import agent_tasks, listing
+from a2a_flask.store.sql import tasks as sql_tasks
 from a2a_flask.testing import connect
 
 
@@ -58,6 +60,34 @@ def test_listing_is_over_all_callers(rig, any_database):
 
     assert (found(), found(caller="ann"), found(caller=7)) == ([0, 1, 2], [0, 2], [1])
     assert (found(state=TaskState.CANCELED), found(context_id="c")) == ([2], [0, 1])
+    assert (
+        found(caller="ann", context_id="c") == found(caller="ann", state=TaskState.SUBMITTED) == [0]
+    )
+
+
+def test_listing_reads_only_the_rows_that_match(rig, monkeypatch):
+    tasks = rig(waiter).tasks
+    for _ in range(5):
+        tasks.submit("x", caller="bob")
+    hers = tasks.submit("x", caller="ann", tenant="acme", context_id="c")
+    read, make_row = [], sql_tasks._task_row
+    monkeypatch.setattr(sql_tasks, "_task_row", lambda row: read.append(row[0]) or make_row(row))
+    assert tasks.list(caller="ann") == tasks.list(context_id="c") == [hers]
+    assert set(read) == {hers.id}
+
+
+def test_a_long_list_reads_a_task_when_it_is_reached_and_works_as_a_list(rig, monkeypatch):
+    tasks = rig(waiter).tasks
+    made = [tasks.submit(str(number)) for number in range(5)][::-1]
+    read, read_task = [], agent_tasks.read_task
+    monkeypatch.setattr(listing, "MOST_HELD", 2)
+    monkeypatch.setattr(agent_tasks, "read_task", lambda *a: read.append(a) or read_task(*a))
+    listed = tasks.list()
+    assert (len(listed), listed[-1], listed[:2], len(read)) == (5, made[-1], made[:2], 3)
+    assert list(listed) == made == list(reversed(listed))[::-1]
+    assert listed == made == [] + listed.copy()  # noqa: RUF005
+    listed.sort(key=lambda task: task.id)
+    assert (listed.pop(), len(listed), listed[0]) == (made[0], 4, made[-1])
 
 
 @pytest.mark.parametrize("call", ["get", "wait", "cancel", "wake"])

@@ -1,12 +1,13 @@
 """The contract for finding and listing tasks, on every store."""
 
+import random
 from functools import partial
 
 import pytest
 
 from a2a_flask import TaskState
-from a2a_flask.store.base import PAGE
-from a2a_flask.store.records import Phase, Position, Scope, Search
+from a2a_flask.store.base import PAGE, paged
+from a2a_flask.store.records import Label, Phase, Position, Scope, Search
 from tests.store.samples import ALICE, append, create, creation, new_row, race, status, webhook_for
 
 #: Texts that some collation, character set, key separator or index length takes for each other.
@@ -37,6 +38,28 @@ def test_callers_and_tenants_that_look_alike_are_kept_apart(store, part):
 def test_contexts_that_look_alike_are_kept_apart(store):
     for row in create_all(store, [new_row(context_id=text) for text in LOOKALIKES]):
         assert store.search(Search(ALICE, row.context_id), None, 100) == [row]
+
+
+def test_labels_that_look_alike_are_kept_apart(store):
+    texts = [*LOOKALIKES, random.Random(0).randbytes(5000).hex()]
+    rows = [new_row(scope=Scope("agent", "", text), context_id=text) for text in texts]
+    for row in create_all(store, rows):
+        for label in row.labels:
+            assert store.labelled("agent", label, None, 100) == [row]
+
+
+def test_a_label_finds_every_tenants_tasks_and_children_though_they_change(store):
+    rows = [new_row(scope=Scope("agent", tenant, "alice")) for tenant in "abcd"]
+    rows.append(new_row(parent=rows[0].id))
+    create_all(
+        store, [*rows, new_row(phase=Phase.ANSWERED), new_row(scope=Scope("b", "", "alice"))]
+    )
+    listed = paged(partial(store.labelled, "agent", Label("caller", "alice")), 2)
+    first = next(listed)
+    append(store, rows[3], status(), updated=2000)
+    assert {row.id for row in [first, *listed]} == {row.id for row in rows}
+    store.delete([row.id for row in rows])
+    assert store.labelled("agent", Label("context_id", "context"), None, 100) == []
 
 
 def test_agents_that_look_alike_are_kept_apart(store):

@@ -42,11 +42,14 @@ def test_a_database_of_the_first_format_carries_on(make_app, new_database, serve
         return Response(status=204)
 
     load_dump(1, url := new_database(kind), serve(receiver))
-    app = make_app(archivist(), A2A_DATABASE_URL=url, **CONFIG)
+    app = make_app(agent := archivist(), A2A_DATABASE_URL=url, **CONFIG)
     with connect(app, caller="Zoë") as client, connect(app, caller="bob") as stranger:
         tasks = {task.context_id: task for task in client.list_tasks(include_artifacts=True)}
         assert sorted(tasks) == ["compacted", "ended", "paused", "revised", "running"]
         assert list(stranger.list_tasks()) == []
+        with app.app_context():
+            hers = agent.tasks.list(caller="Zoë")
+        assert sorted(task.context_id for task in hers) == sorted(tasks)
 
         for name in ("compacted", "ended"):
             assert (tasks[name].state, tasks[name].text) == (TaskState.COMPLETED, "one two 😀")

@@ -13,6 +13,7 @@ import pytest
 from marshmallow import Schema, fields
 
 from a2a_flask import Agent, Client, InputRequired, StepFailed, TaskState, delegate
+from a2a_flask.server.agent_tasks import AgentTasks
 from a2a_flask.testing import connect, pass_time
 from tests.store.dumps import load_dump
 from tests.support.waiting import eventually
@@ -105,6 +106,15 @@ def only(client, context_id, state):
 def flask_a2a(app, *arguments):
     result = app.test_cli_runner().invoke(args=["a2a", *arguments], catch_exceptions=False)
     assert result.exit_code == 0, result.output
+
+
+def test_its_tasks_are_found_by_caller_and_by_context(app, client):
+    tasks = AgentTasks(app.extensions["a2a_flask"].mounts[0].agent)
+    with app.app_context():
+        hers = {task.id for task in tasks.list(caller="Zoë")}
+        assert hers == {task.id for task in client.list_tasks()} != set()
+        for task in client.list_tasks():
+            assert task.id in [each.id for each in tasks.list(context_id=task.context_id)]
 
 
 def test_a_parked_workflow_goes_on_and_does_nothing_twice(app, client, tmp_path):

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from typing import Any, Final
 
 from redis.exceptions import NoPermissionError
@@ -12,7 +13,7 @@ from redis.exceptions import NoPermissionError
 from ..address import Address
 from ..base import CONNECT_SECONDS, PAGE, Feed, FormatError, StoreError
 from ..records import Head, Phase
-from . import checks, scripts
+from . import checks, encoding, scripts
 from .server import ScriptCall, Server
 
 logger = logging.getLogger("a2a_flask")
@@ -65,9 +66,24 @@ class Database:
 
     def phase_indexes(self, client: Any, phase: str = "*") -> set[str]:
         """The name of every index of an agent's tasks in a phase. It reads all keys."""
-        start = f"{self.prefix}index:"
-        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", start) + f"*:phase:{phase}"
-        return {key.decode().removeprefix(start) for key in client.scan_iter(pattern, count=10_000)}
+        return set(self._names(client, "index", f"*:phase:{phase}"))
+
+    def _names(self, client: Any, kind: str, pattern: str) -> Iterator[str]:
+        start = f"{self.prefix}{kind}:"
+        keys = client.scan_iter(re.sub(r"[][*?\\]", r"\\\g<0>", start) + pattern, count=10_000)
+        return (key.decode().removeprefix(start) for key in keys)
+
+    def _label(self, client: Any) -> None:
+        task_ids = self._names(client, "task", "*")
+        while page := list(islice(task_ids, PAGE)):
+            pipeline, calls = client.pipeline(transaction=False), []
+            for task_id in page:
+                pipeline.hmget(f"{self.prefix}task:{task_id}", "row", "seq")
+            for row in (encoding.read_row(*stored) for stored in pipeline.execute() if stored[0]):
+                if names := encoding.label_indexes(row):
+                    keys = [f"task:{row.id}", *(f"index:{name}" for name in names)]
+                    calls.append(ScriptCall(keys, [" ".join(names)]))
+            self.server.run(client, scripts.LABEL, calls)
 
     def _line_up(self, client: Any) -> None:
         calls = [
@@ -84,6 +100,7 @@ class Database:
         if migrate and stored < FORMAT:
             if stored:
                 self._line_up(client)
+                self._label(client)
             client.set(self._format_key, stored := FORMAT)
         if stored > FORMAT:
             raise FormatError(

@@ -6,7 +6,19 @@ from typing import Any, Final
 from ...protocol.states import PAUSED, TaskState
 from .. import records
 from ..leases import LeaseRow
-from ..records import Change, Phase, Position, Quota, Scope, Search, TaskRow, Webhook, digest, now
+from ..records import (
+    Change,
+    Label,
+    Phase,
+    Position,
+    Quota,
+    Scope,
+    Search,
+    TaskRow,
+    Webhook,
+    digest,
+    now,
+)
 from .scripts import TASK_KEYS
 from .server import ScriptCall
 
@@ -37,6 +49,14 @@ def _state_index(key: str, state: TaskState) -> str:
 
 def search_index(search: Search) -> str:
     return search.key if search.state is None else _state_index(search.key, search.state)
+
+
+def label_index(agent: str, label: Label) -> str:
+    return f"{digest(agent, label.text)}:{label.column}"
+
+
+def label_indexes(row: TaskRow) -> list[str]:
+    return [label_index(row.scope.agent, label) for label in row.labels if row.is_listed]
 
 
 def held_index(row: TaskRow) -> str:
@@ -75,7 +95,7 @@ def commit_call(change: Change) -> ScriptCall:
     row, scope = change.row, change.row.scope
     agent_key, listed_under = digest(scope.agent), row.listed_under
     lists = [key for key in listed_under if key]
-    indexes = _indexes(agent_key, lists, row.phase, row.state)
+    indexes = _indexes(agent_key, lists, row.phase, row.state) + label_indexes(row)
     if row.phase is Phase.HELD:
         indexes.append(held_index(row))
     if row.phase is Phase.RUNNING:

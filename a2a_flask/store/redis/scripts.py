@@ -281,6 +281,14 @@ for _, position in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do
 end
 """
 
+#: KEYS: a task of stored format 1 or 2, then the indexes of its labels. ARGV: their names.
+LABEL: Final = _WRITES + """
+local held = redis.call('HMGET', KEYS[1], 'indexes', 'position')
+if not held[1] or string.find(held[1], ARGV[2], 1, true) then return end
+for index = 2, #KEYS do redis.call('ZADD', KEYS[index], 0, held[2]) end
+redis.call('HSET', KEYS[1], 'indexes', held[1] .. ' ' .. ARGV[2])
+"""
+
 #: ARGV: a webhook in JSON, its config, the most that a task may have.
 PUT_WEBHOOK: Final = _WRITES + _OF_A_TASK + """
 local hook = read_hook(ARGV[2])

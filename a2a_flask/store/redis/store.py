@@ -22,6 +22,7 @@ from ..records import (
     Change,
     Entry,
     Head,
+    Label,
     Phase,
     Position,
     Quota,
@@ -187,6 +188,11 @@ class RedisStore(Store):
         with self._database.use() as client:
             index = f"{self._prefix}index:{encoding.search_index(search)}"
             return int(client.zlexcount(index, _oldest(search), "+"))
+
+    def labelled(
+        self, agent: str, label: Label, past: Position | None, limit: int
+    ) -> list[TaskRow]:
+        return self._page(encoding.label_index(agent, label), past, "+", limit, False)
 
     def in_phase(
         self,

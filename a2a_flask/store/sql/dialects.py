@@ -105,6 +105,15 @@ class Dialect(ABC):
     @abstractmethod
     def migration_lock(self, cursor: Any) -> AbstractContextManager[None]: ...
 
+    @staticmethod
+    def comparable(text: Any) -> Any:
+        """What to compare of bytes of any length, so that their index is used."""
+        return text
+
+    def indexed(self, column: Any) -> Any:
+        """What an index holds of a column of bytes."""
+        return self.comparable(column)
+
     def add_index(self, database: Any, index: Any) -> None:
         """Make an index if it is missing. Its table may be large."""
         # Oracle's MySQL has no CREATE INDEX IF NOT EXISTS.

@@ -31,17 +31,29 @@ def creating(*parts: Any) -> Step:
     def step(database: Any, dialect: Dialect) -> None:
         for part in parts:
             if isinstance(part, peewee.Index):
-                dialect.add_index(database, part)
+                dialect.add_index(database, _fitted(part, dialect))
             else:
                 _create_table(database, dialect, part)
 
     return step
 
 
+def _fitted(index: Any, dialect: Dialect) -> Any:
+    """Return the index as this database can have it, however long a user's text is."""
+    fitted = index.clone()
+    fitted._expressions = [
+        dialect.indexed(column) if isinstance(column, models.BytesField) else column
+        for column in index._expressions
+    ]
+    return fitted
+
+
 def _adding_parents_and_lanes(database: Any, dialect: Dialect) -> None:
     for column in _LATER_COLUMNS:
         dialect.add_column(database, column)
-    dialect.add_index(database, models.waiting_tasks)
+    creating(models.waiting_tasks, models.tasks_of_caller, models.tasks_of_context)(
+        database, dialect
+    )
 
 
 STEPS: Final[list[Step]] = [

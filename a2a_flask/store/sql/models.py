@@ -86,6 +86,9 @@ IS_WAITING = SQL(f"phase = {Phase.WAITING:d}")
 waiting_tasks = _index(
     "waiting", Tasks.agent_key, Tasks.phase, Tasks.lane, Tasks.updated, Tasks.id
 ).where(IS_WAITING)
+#: Their columns never change, so a task's later commits leave them alone.
+tasks_of_caller = _index("of_caller", Tasks.caller, Tasks.agent_key, Tasks.id)
+tasks_of_context = _index("of_context", Tasks.context_id, Tasks.agent_key, Tasks.id)
 
 
 class Events(Table):

@@ -132,6 +132,9 @@ class MySql(Dialect):
         if locked:
             cursor.execute(f"SELECT RELEASE_LOCK({name})")
 
+    def indexed(self, column: Any) -> Any:
+        return peewee.SQL(f"`{column.name}`(255)")
+
     def add_index(self, database: Any, index: Any) -> None:
         """InnoDB builds it while others write, which may take longer than a query may."""
         whole = index.clone()

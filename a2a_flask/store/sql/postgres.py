@@ -113,6 +113,11 @@ class Postgres(Dialect):
             yield
             holder.execute("COMMIT")
 
+    @staticmethod
+    def comparable(text: Any) -> Any:
+        """An index takes no entry beyond 2,700 bytes."""
+        return peewee.fn.sha256(text)
+
     def add_index(self, database: Any, index: Any) -> None:
         """CONCURRENTLY if the table has rows, since a plain build stops all writes to it."""
         connection, name = database.connection(), index._name

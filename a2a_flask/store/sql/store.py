@@ -14,6 +14,7 @@ from ..records import (
     Change,
     Entry,
     Head,
+    Label,
     Phase,
     Position,
     Quota,
@@ -134,6 +135,11 @@ class SqlStore(Store):
 
     def count(self, search: Search) -> int:
         return tasks.count(self._database, search)
+
+    def labelled(
+        self, agent: str, label: Label, past: Position | None, limit: int
+    ) -> list[TaskRow]:
+        return tasks.labelled(self._database, agent, label, past, limit)
 
     def in_phase(
         self,

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Final
 
 from peewee import SQL, fn
@@ -12,6 +12,7 @@ from ..records import (
     NEVER,
     PAST_LANES,
     Head,
+    Label,
     Phase,
     Position,
     Quota,
@@ -129,6 +130,25 @@ def _page(query: Any, newest_first: bool) -> Any:
         past = (Tasks.updated >= updated) & ((Tasks.updated > updated) | (Tasks.id > task_id))
         order = (Tasks.updated, Tasks.id)
     return query.where(past).order_by(*order).limit(slot("limit"))
+
+
+def labelled(
+    database: Database, agent: str, label: Label, past: Position | None, limit: int
+) -> list[TaskRow]:
+    text = label.text.encode(errors="surrogatepass")
+    values = {"key": digest(agent), "text": text, "id": past.id if past else "", "limit": limit}
+    rows = database.rows(_select_labelled, values, label.column, database.dialect.comparable)
+    return list(map(_task_row, rows))
+
+
+def _select_labelled(column: str, comparable: Callable[[Any], Any]) -> Any:
+    query = Tasks.select(*columns_of(Tasks, _ROW_COLUMNS)).where(
+        comparable(getattr(Tasks, column)) == comparable(slot("text")),
+        Tasks.agent_key == slot("key"),
+        Tasks.id > slot("id"),
+        Tasks.phase != int(Phase.ANSWERED),
+    )
+    return query.order_by(Tasks.id).limit(slot("limit"))
 
 
 def in_phase(
