@@ -12,6 +12,7 @@ from tests.support.servers import ROOT
 from . import (
     clients,
     distant,
+    finding,
     footprint,
     large,
     large_file,
@@ -58,6 +59,7 @@ ROWS = {
     "agent-loop": workflows.agent_loop,
     "celery": throughput.celery,
     "metrics": throughput.metrics,
+    **{f"finding-{name.lower()}": partial(finding.finding, k) for k, name in NAMES.items()},
     **{f"million-{name.lower()}": partial(large_store.million, k) for k, name in NAMES.items()},
 }
 

@@ -53,6 +53,7 @@ class Sizes:
     long_answer: int = 2000
     long_tasks: int = 50
     late_turn: int = 500
+    context_tasks: int = 5000
     #: In thousands of tasks.
     random_store: int = 100
     small_store: int = 10
@@ -83,6 +84,7 @@ QUICK = Sizes(
     long_answer=100,
     long_tasks=3,
     late_turn=100,
+    context_tasks=500,
     random_store=1,
     small_store=1,
     large_store=2,
