@@ -3,17 +3,20 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
 from typing import Any, Final, Generic, Self, TypeVar
 
 from ..protocol import operations as op
 from ..protocol.errors import A2AError, DeadlineError, TransportError
 from ..protocol.fold import fold, state_after
 from ..protocol.messages import Event, Message, Task, TaskStatusUpdateEvent
+from ..protocol.requests import GetTaskRequest
 from ..protocol.states import AT_REST, TaskState
 from .connection import Connection, Heard
 from .polling import Events, Watch
-from .repairs.streams import GRACE_SECONDS, LastWords, answer_in_several_messages
-from .retry import Backoff, is_passing
+from .repairs.streams import GRACE_SECONDS, LastWords
+from .retry import Backoff, is_passing, with_retries
+from .transcript import Transcript
 from .transports import Source
 
 T = TypeVar("T")
@@ -45,47 +48,6 @@ class Resumable(Generic[T]):
 
     def close(self) -> None:
         self._running.close()
-
-
-class Transcript:
-    """Takes events, and folds them into the task only when that is asked for."""
-
-    def __init__(self) -> None:
-        #: Empty until an event has named a task.
-        self.task_id = ""
-        self.state = TaskState.UNSPECIFIED
-        self.count = 0
-        self._messages: list[Message] = []
-        self._task: Task | None = None
-        self._unfolded: list[Event] = []
-
-    @property
-    def task(self) -> Task | None:
-        if self._unfolded:
-            self._task, self._unfolded = fold(self._task, self._unfolded), []
-        return self._task
-
-    @property
-    def message(self) -> Message | None:
-        is_direct = self._messages and not self.task_id
-        return answer_in_several_messages(self._messages) if is_direct else None
-
-    def start_from(self, task: Task | None) -> None:
-        """Take a task as known, though no event has shown it."""
-        self._task = task
-
-    def add(self, event: Event) -> None:
-        self.count += 1
-        if not self.task_id:
-            if isinstance(event, Message):
-                self._messages.append(event)
-                return
-            self.task_id = event.id if isinstance(event, Task) else event.task_id
-        self.state = state_after(event) or self.state
-        self._unfolded.append(event)
-        # Folding copies the text so far, so it is done ever more rarely.
-        if len(self._unfolded) > 1000 + self.count // 4:
-            _ = self.task
 
 
 #: A connection that lasted this long worked, even if it carried no event.
@@ -126,6 +88,21 @@ class Follower:
 
     @property
     def task(self) -> Task | None:
+        """One that was too large to keep is read from the agent, once the stream is over."""
+        transcript, connection = self._transcript, self._connection
+        if not transcript.task_id:
+            return transcript.task
+        if not transcript.is_whole and (self.finished or self.closed.is_set()):
+            read = partial(
+                connection.call_once, op.GET_TASK, GetTaskRequest(id=transcript.task_id), {}
+            )
+            transcript.add(with_retries(read, connection.options.retry_for, repeatable=True))
+        transcript.require_whole()
+        return transcript.task
+
+    @property
+    def outline(self) -> Task | None:
+        """The task, for its status alone."""
         return self._transcript.task
 
     @property
@@ -224,6 +201,8 @@ class Follower:
         if not self._ours:
             event = self._last_words.hear(event, final=heard.final)
         self._transcript.add(event)
+        if not self._transcript.is_whole:
+            self._last_words.forget()
         self._last = heard
         if state := state_after(event):
             self.finished = state in self._until
@@ -297,7 +276,7 @@ class Follower:
         if self._said_final and not self.finished:
             self._disconnect()
             yield from self._read(self.watch.after_final(transcript.task_id))
-            if not self.finished and (task := self.task) and not self.closed.is_set():
+            if not self.finished and (task := self.outline) and not self.closed.is_set():
                 self.finished = True
                 last = TaskStatusUpdateEvent(
                     task_id=task.id, context_id=task.context_id, status=task.status
@@ -317,7 +296,7 @@ class Follower:
         while not self.finished and (self._said_final or not self._has_said_all(at_end=False)):
             if (heard := next(source, None)) is None:
                 return
-            if isinstance(heard.event, Task) and heard.event == self.task:
+            if isinstance(heard.event, Task) and heard.event == self.outline:
                 self._last, self.finished = heard, heard.event.state in self._until
                 self._heard_at = time.monotonic()
             else:

@@ -1,7 +1,8 @@
 """A task's events as they happen, and its text with nothing repeated or lost."""
 
+import hashlib
 from collections.abc import Callable, Generator, Iterator
-from typing import Self
+from typing import Final, Self
 
 from ..protocol.errors import TextReplacedError
 from ..protocol.fold import withdrawn_artifacts
@@ -9,33 +10,43 @@ from ..protocol.messages import Artifact, Event, Message, Part, Task, TaskArtifa
 from ..protocol.states import TaskState
 from .follower import Follower, Resumable
 
+#: A retry that differs later than this is found out only when it has said as much again.
+_HEAD_CHARACTERS: Final = 4096
+
 
 class _Delivered:
-    """One artifact's text as the caller has it."""
+    """One artifact's text as the caller has it: its beginning, its length and its digest."""
 
     def __init__(self) -> None:
-        self._pieces: list[str] = []
+        self._head = ""
         self._length = 0
-        #: How much of it the artifact's present version has confirmed.
-        self.confirmed = 0
+        self._digest = hashlib.sha256()
+        self.doubt()
+
+    def doubt(self) -> None:
+        """Begin another version of the artifact, which must say the same again."""
+        self._confirmed = 0
+        self._again = hashlib.sha256()
 
     @property
     def in_doubt(self) -> bool:
-        return self.confirmed < self._length
+        return self._confirmed < self._length
 
     def take(self, text: str) -> str | None:
         """The part of the text that is new. None if it contradicts what was delivered."""
         if self.in_doubt:
-            if len(self._pieces) > 1:
-                self._pieces = ["".join(self._pieces)]
-            overlap = self._pieces[0][self.confirmed : self.confirmed + len(text)]
-            if not text.startswith(overlap):
+            at = self._confirmed
+            overlap, text = text[: self._length - at], text[self._length - at :]
+            if not overlap.startswith(self._head[at : at + len(overlap)]):
                 return None
-            self.confirmed += len(overlap)
-            text = text[len(overlap) :]
+            self._again.update(overlap.encode(errors="surrogatepass"))
+            self._confirmed += len(overlap)
+            if self._confirmed == self._length and self._again.digest() != self._digest.digest():
+                return None
         if text:
-            self._pieces.append(text)
-            self._length = self.confirmed = self._length + len(text)
+            self._head += text[: _HEAD_CHARACTERS - len(self._head)]
+            self._digest.update(text.encode(errors="surrogatepass"))
+            self._length = self._confirmed = self._length + len(text)
         return text
 
 
@@ -71,7 +82,7 @@ class TextCursor:
             return self._snapshot(event)
         for artifact_id in withdrawn_artifacts(event):
             if artifact_id in self._artifacts:
-                self._artifacts[artifact_id].confirmed = 0
+                self._artifacts[artifact_id].doubt()
         return []
 
     def finish(self, task: Task | None, *, whole: bool = True) -> list[str] | None:
@@ -88,7 +99,7 @@ class TextCursor:
 
     def _snapshot(self, task: Task) -> list[str] | None:
         for delivered in self._artifacts.values():
-            delivered.confirmed = 0
+            delivered.doubt()
         pieces, seen = [], set()
         for artifact in task.artifacts:
             if self._earlier.get(artifact.artifact_id) != artifact.text:
@@ -108,7 +119,7 @@ class TextCursor:
             delivered = self._artifacts[artifact.artifact_id] = _Delivered()
             separator = "\n" if self._said_anything else ""
         if not append:
-            delivered.confirmed = 0
+            delivered.doubt()
         if (new := delivered.take(text)) is None:
             return None
         self._said_anything = True
@@ -134,7 +145,10 @@ class Stream:
 
     @property
     def task(self) -> Task | None:
-        """The task so far. None if the answer is a direct message."""
+        """The task so far. None if the answer is a direct message.
+
+        Past 64 MiB it is not kept: this raises until the stream is over, and then asks the agent.
+        """
         return self._follower.task
 
     @property
@@ -172,7 +186,9 @@ class Stream:
             if (event := next(self, None)) is not None:
                 pieces = self._text.advance(event)
             elif (
-                pieces := self._text.finish(self.task) if self._follower.finished else []
+                pieces := self._text.finish(self._follower.outline)
+                if self._follower.finished
+                else []
             ) is not None:
                 yield from pieces
                 return

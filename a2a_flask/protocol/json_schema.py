@@ -3,7 +3,7 @@
 import json
 import operator
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Final, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
@@ -110,6 +110,7 @@ class JsonSchema:
     def __init__(self, root: object) -> None:
         self.root = root
         self._options: dict[int, list[Option]] = {}
+        self._plain: dict[int, set[type]] = {}
 
     def options(self, schema: object) -> list[Option]:
         """Return the alternatives that a schema inside this document allows."""
@@ -150,11 +151,58 @@ class JsonSchema:
         def check_inside(option: Option, value: Any, keys: Keys) -> WrongTypes:
             found: WrongTypes = []
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                if len(found) < most and (inner := option.inside(key)[0]):
+                inner = option.inside(key)[0]
+                if inner and type(item) not in self._plain_types(inner):
                     found += check(inner, item, (*keys, key))
+                    if len(found) >= most:
+                        break
             return found[:most]
 
         return check(self.root, value, ())
+
+    def missing(self, value: object) -> Iterator[Keys]:
+        """Yield the required members that a value lacks, as far as one option is plain."""
+        pending: list[tuple[object, Any, Keys]] = [(self.root, value, ())]
+        while pending:
+            schema, inner, keys = pending.pop()
+            fitting = [option for option in self.options(schema) if option.admits(inner)]
+            if len(fitting) != 1 or not isinstance(inner, dict | list):
+                continue
+            if isinstance(inner, dict):
+                required = member(fitting[0].keywords, "required", list)
+                yield from ((*keys, name) for name in required if name not in inner)
+            for key in reversed(inner if isinstance(inner, dict) else range(len(inner))):
+                pending.append((fitting[0].inside(key)[0], inner[key], (*keys, key)))
+
+    def visits(self, value: object) -> tuple[int, int]:
+        """Count the members and items seen by a check that tries every alternative of an anyOf.
+
+        Returns that count, and what it would be if nothing were checked twice by one schema.
+        """
+        known: dict[tuple[int, int], int] = {}
+        distinct = 0
+
+        def count(schema: object, value: Any) -> int:
+            nonlocal distinct
+            if (place := (id(schema), id(value))) not in known:
+                options = [each for each in self.options(schema) if each.admits(value)]
+                members = value.items() if isinstance(value, dict) else enumerate(value)
+                holders = [(key, item) for key, item in members if isinstance(item, (dict, list))]
+                counts = [
+                    len(value)
+                    + sum(
+                        count(inner, item)
+                        for key, item in holders
+                        if (inner := each.inside(key)[0])
+                    )
+                    for each in options
+                ]
+                distinct += len(value) * len(options)
+                is_tagged = any("oneOf" in each.way for each in options)
+                known[place] = max(counts) if is_tagged else sum(counts)
+            return known[place]
+
+        return count(self.root, value) if isinstance(value, (dict, list)) else 0, distinct
 
     def way_to(self, keys: Keys) -> Keys:
         """Return the way to the schema for a place in a value, as far as there is just one."""
@@ -169,6 +217,17 @@ class JsonSchema:
                 break
             way += options[0].way + step
         return tuple(way)
+
+    def _plain_types(self, schema: object) -> set[type]:
+        """The scalar types of which a schema takes every value to be of the right type."""
+        if id(schema) not in self._plain:
+            options = self.options(schema)
+            real = [option for option in options if option.types != ["null"]]
+            scalars = (None, False, 0, 0.5, "") if len(real) == 1 else ()
+            self._plain[id(schema)] = {
+                type(s) for s in scalars if any(o.admits(s) for o in options)
+            }
+        return self._plain[id(schema)]
 
     def _may_be(self, option: Option, value: object) -> bool:
         """Whether nothing rules an option out, in the value or in a member such as its tag."""

@@ -15,6 +15,7 @@ from apispec.ext.marshmallow.openapi import OpenAPIConverter
 from marshmallow import Schema, ValidationError, fields, validate
 from marshmallow.exceptions import SCHEMA
 
+from ..protocol.codec import clone
 from ..protocol.json_schema import Keys
 from .schema import DataSchema, MisfitError, Problem
 
@@ -157,7 +158,7 @@ class MarshmallowData(DataSchema):
         if extremes := list(_extreme_decimals(self._schema, data, ())):
             raise MisfitError(extremes)
         try:
-            return self._schema.load(data)
+            return self._schema.load(clone(data))
         except ValidationError as error:
             raise MisfitError(self._problems(error.messages, self._schema, ())) from None
 
@@ -206,6 +207,8 @@ def _inside(owner: object, key: str | int) -> object:
     if isinstance(owner, fields.Nested):
         owner = owner.schema
     if isinstance(owner, Schema) and isinstance(key, str):
+        if (field := owner.fields.get(key)) and not field.data_key:
+            return field
         return next((f for name, f in owner.fields.items() if (f.data_key or name) == key), None)
     if isinstance(owner, fields.Tuple):
         return dict(enumerate(owner.tuple_fields)).get(key)  # type: ignore[arg-type]
@@ -221,12 +224,18 @@ def _extreme_decimals(owner: object, data: object, keys: Keys) -> Iterator[Probl
             if isinstance(owner, fields.Mapping):
                 yield from _extreme_decimals(owner.key_field, key, (*keys, key))
                 yield from _extreme_decimals(owner.value_field, item, (*keys, key))
-            else:
+            elif _may_be_extreme(item):
                 yield from _extreme_decimals(_inside(owner, key), item, (*keys, key))
     elif isinstance(owner, fields.Decimal) and isinstance(data, str | int | Decimal):
         with suppress(InvalidOperation):
             if abs(Decimal(data).adjusted()) > MAX_EXPONENT:
                 yield Problem(keys, f"Its exponent must be from -{MAX_EXPONENT} to {MAX_EXPONENT}")
+
+
+def _may_be_extreme(item: object) -> bool:
+    if isinstance(item, int):
+        return item.bit_length() > MAX_EXPONENT
+    return bool(item) and not isinstance(item, float)
 
 
 def _pinned(owner: object, data: Any) -> object:
@@ -239,7 +248,8 @@ def _pinned(owner: object, data: Any) -> object:
     for name, field in schema.load_fields.items():
         key = field.data_key or name
         if key in data:
-            pinned[key] = _pinned(field, data[key])
+            if isinstance(data[key], (dict, list)):
+                pinned[key] = _pinned(field, data[key])
         elif callable(field.load_default) and (default := field.load_default()):
             pinned[key] = as_json(field.serialize(name, default, lambda made, *_: made))
     return pinned

@@ -1,14 +1,16 @@
 """A pydantic model as a ``DataSchema``. Only a program that has declared one imports this."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from itertools import chain, islice
 from typing import Any, Final
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticKnownError, SchemaValidator, core_schema
 
 from ..protocol import jsontext
-from .schema import DataSchema, MisfitError, Problem
+from ..protocol.json_schema import member
+from .schema import MAX_PROBLEMS, DataSchema, MisfitError, Problem
 
 #: How the errors of declared constraints begin. A wrong type is for the serializer to find.
 _BROKEN_LIMITS: Final = (
@@ -18,6 +20,11 @@ _BROKEN_LIMITS: Final = (
 )
 #: The members of a core schema that hold no schema to validate by.
 _OPAQUE: Final = ("config", "default", "expected", "members", "metadata", "serialization")
+#: pydantic lists all errors or none, and that takes several times as long as finding them.
+_MOST_LISTED: Final = 20_000
+#: pydantic tries each member of a union, so each level of one inside another multiplies its work.
+_SPARE_VISITS: Final = 50_000
+_MOST_REPEATS: Final = 20
 
 
 class PydanticData(DataSchema):
@@ -28,11 +35,18 @@ class PydanticData(DataSchema):
         )
 
     def _load(self, data: Any) -> Any:
+        if self._may_branch:
+            visits, distinct = self.json_schema.visits(data)
+            if visits > _SPARE_VISITS + _MOST_REPEATS * distinct:
+                raise MisfitError([Problem((), "Is nested too deeply in unions to be checked")])
         try:
             # As JSON, in which even a strict model takes a string for a date.
             return self._adapter.validate_json(jsontext.encode(data))
         except ValidationError as error:
-            raise MisfitError(_problems(error, data)) from None
+            if (count := error.error_count()) <= _MOST_LISTED:
+                raise MisfitError(_problems(error, data)) from None
+        lacking = (Problem(keys, "Field required") for keys in self.json_schema.missing(data))
+        raise MisfitError(chain([Problem((), f"Has {count:,} errors, too many to list")], lacking))
 
     def _dump(self, value: Any) -> object:
         try:
@@ -49,6 +63,17 @@ class PydanticData(DataSchema):
         return self._adapter.dump_python(model, mode="json", by_alias=True, warnings="error")
 
     @cached_property
+    def _may_branch(self) -> bool:
+        """Whether it has a union of several kinds of object, or of array."""
+        nodes = [self.json_schema.root]
+        for node in nodes:
+            if isinstance(node, dict | list):
+                nodes += node.values() if isinstance(node, dict) else node
+        unions = (self.json_schema.options(node) for node in nodes if member(node, "anyOf", list))
+        holders: tuple[object, ...] = ({}, [])
+        return any(sum(o.admits(each) for o in union) > 1 for union in unions for each in holders)
+
+    @cached_property
     def _limits(self) -> SchemaValidator:
         """pydantic trusts an instance, though it may have been changed since it was checked."""
         return SchemaValidator(_limits_of(self._adapter.core_schema))
@@ -59,14 +84,24 @@ class PydanticData(DataSchema):
         if not (isinstance(data, dict) and isinstance(value, BaseModel)):
             return data
         pinned = dict(data)
-        for name, field in type(value).model_fields.items():
-            key = field.validation_alias if isinstance(field.validation_alias, str) else name
+        for name, key, is_made in _fields_of(type(value)):
             if key in data:
-                pinned[key] = self._pin(data[key], getattr(value, name))
-            elif field.default_factory and name not in value.model_fields_set:
+                if isinstance(data[key], (dict, list)):
+                    pinned[key] = self._pin(data[key], getattr(value, name))
+            elif is_made and name not in value.model_fields_set:
                 made = value.model_dump(mode="json", include={name}, by_alias=True)
                 pinned.update((key, default) for default in made.values() if default)
         return pinned
+
+
+@lru_cache(maxsize=256)
+def _fields_of(model: type[BaseModel]) -> list[tuple[str, str, bool]]:
+    """Each field's name, its key in JSON, and whether a function makes its default."""
+    found = []
+    for name, field in model.model_fields.items():
+        key = field.validation_alias if isinstance(field.validation_alias, str) else name
+        found.append((name, key, bool(field.default_factory)))
+    return found
 
 
 def _limits_of(node: Any) -> Any:
@@ -118,7 +153,9 @@ def _members_of(node: dict[str, Any], instance: Any) -> Any:
 
 
 def _problems(error: ValidationError, data: object) -> Iterator[Problem]:
-    for found in error.errors(include_url=False, include_input=False, include_context=False):
+    listed = error.errors(include_url=False, include_input=False, include_context=False)
+    # Each member of a union repeats the errors of one place.
+    for found in islice(listed, MAX_PROBLEMS**2):
         keys, inside, location = [], data, found["loc"]
         missing = location[-1:] if found["type"] == "missing" else ()
         # A location also names the member of each union, which is no place in the data.

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
-from ..protocol.codec import clone
 from ..protocol.json_schema import JsonSchema, Keys
 
 MAX_PROBLEMS: Final = 50
@@ -54,7 +53,7 @@ class DataSchema(ABC):
         problems = self._wrong_types(data)
         if len(problems) < MAX_PROBLEMS:
             try:
-                value = self._load(clone(data))
+                value = self._load(data)
             except MisfitError as misfit:
                 problems[:0] = misfit.problems
         if problems:
@@ -87,7 +86,8 @@ class DataSchema(ABC):
         return [Problem(keys, f"Must be of type {' or '.join(types)}") for keys, types in found]
 
     @abstractmethod
-    def _load(self, data: Any) -> Any: ...
+    def _load(self, data: Any) -> Any:
+        """Return a value that shares nothing with the data, which stays as it is."""
 
     @abstractmethod
     def _dump(self, value: Any) -> object: ...
@@ -100,7 +100,7 @@ class DataSchema(ABC):
 def _has_too_many_values(data: object) -> bool:
     values = [data]
     for value in values:
-        if isinstance(value, dict | list):
+        if isinstance(value, (dict, list)):
             if len(values) + len(value) > MAX_VALUES:
                 return True
             values += value.values() if isinstance(value, dict) else value

@@ -3,6 +3,8 @@
 import math
 import socket
 import threading
+import tracemalloc
+from itertools import islice
 
 import pytest
 
@@ -11,7 +13,7 @@ from a2a_flask import protocol as p
 from a2a_flask.protocol.card import RESUME_EXTENSION
 from a2a_flask.protocol.fold import WITHDRAWN_ARTIFACTS
 
-from .wire import chunk, snapshot, stalled, status, task
+from .wire import chunk, note, said, snapshot, stalled, status, task
 
 RETRY = status("WORKING", metadata={WITHDRAWN_ARTIFACTS: ["a"]})
 
@@ -186,3 +188,50 @@ def test_an_endless_timeout_is_none_and_a_senseless_one_is_refused(peer):
     for timeout in (0, -1, (0, 5), math.nan):
         with pytest.raises(ValueError, match="timeout"):
             Client(peer.url, timeout=timeout)
+
+
+@pytest.fixture
+def keeps_little(monkeypatch):
+    monkeypatch.setattr("a2a_flask.client.transcript.MAX_KEPT_BYTES", 100_000)
+
+
+@pytest.mark.parametrize("make", [chunk, note, lambda text: {"message": said(text)}])
+def test_iterating_a_long_stream_keeps_little_of_it(peer, client, keeps_little, make):
+    peer.stream(snapshot("WORKING"), *[make("x" * 10_000)] * 400, chunk("end"), status("COMPLETED"))
+    pieces = client.stream("x").iter_text()
+    tracemalloc.start()
+    try:
+        next(piece for piece in pieces if piece == "end")
+        ours = tracemalloc.take_snapshot().filter_traces(
+            [tracemalloc.Filter(True, "*/a2a_flask/*")]
+        )
+    finally:
+        tracemalloc.stop()
+    assert sum(trace.size for trace in ours.traces) < 500_000
+    assert list(pieces) == []
+
+
+def test_a_task_too_large_to_keep_is_read_again_at_its_end(peer, client, keeps_little):
+    peer.stream(snapshot("WORKING"), *[chunk("x" * 10_000)] * 20, status("COMPLETED"))
+    peer.result(task("COMPLETED", "x" * 200_000))
+    stream = client.stream("x")
+    list(islice(stream, 20))
+    with pytest.raises(p.InvalidAgentResponseError, match="100,000 bytes"):
+        _ = stream.task
+    assert stream.result().text == stream.task.text == "x" * 200_000
+
+
+def test_progress_notes_do_not_count_towards_what_is_kept(peer, client, keeps_little):
+    peer.stream(snapshot("WORKING", "a"), *[note("x" * 10_000)] * 20, status("COMPLETED"))
+    stream = client.stream("x")
+    assert {stream.task.artifacts[0].text for _ in stream} == {"a"}
+
+
+@pytest.mark.parametrize("second", ["b", "c"])
+def test_a_retry_is_compared_to_the_end_of_a_long_text(peer, client, second):
+    long, shown = "a" * 10_000, []
+    again = [chunk(long, False), chunk(second), chunk("!")]
+    peer.stream(snapshot("WORKING"), chunk(long + "b"), RETRY, *again, status("COMPLETED"))
+    for text in client.stream("x").iter_text(on_replace=shown.clear):
+        shown.append(text)
+    assert shown == [long + second, "!"]

@@ -397,3 +397,43 @@ from a2a_flask.skills import schema_of
 assert schema_of(Schema.from_dict({"n": fields.Integer()})).load({"n": 1}) == {"n": 1}
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_flood_of_errors_is_counted_and_its_first_places_are_named():
+    row = pydantic.create_model("Row", **dict.fromkeys("abcdefghij", int))
+    shape = schema_of(pydantic.create_model("Table", rows=list[row]))
+    with pytest.raises(MisfitError, match=r"^Has 30,000 errors.*; rows\.0\.a: Field required"):
+        shape.load({"rows": [{}] * 3000})
+
+
+class Left(pydantic.BaseModel):
+    x: "Left | Right | int"
+
+
+class Right(pydantic.BaseModel):
+    x: "Left | Right | int"
+
+
+def test_the_errors_of_a_union_that_contains_itself_are_not_all_listed():
+    data = "wrong"
+    for _ in range(14):
+        data = {"x": data}
+    assert places(schema_of(Left).load, data) == {(), ("x",) * 14}
+
+
+class Sum(pydantic.BaseModel):
+    op: Literal["+"]
+    x: "Annotated[Sum | Product, pydantic.Field(discriminator='op')] | None"
+
+
+class Product(Sum):
+    op: Literal["*"]
+
+
+def test_deep_unions_are_refused_at_once_unless_they_are_tagged():
+    untagged, tagged = 1, None
+    for _ in range(60):
+        untagged, tagged = {"x": untagged}, {"op": "+", "x": tagged}
+    with pytest.raises(MisfitError, match="too deeply"):
+        schema_of(Left).load(untagged)
+    assert schema_of(Sum).load(tagged).model_dump() == tagged

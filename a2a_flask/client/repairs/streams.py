@@ -96,6 +96,10 @@ class LastWords:
             self._pieces, self._last_artifact = [], None
         return event
 
+    def forget(self) -> None:
+        """For an answer that is too large to be kept, and so to be given again at the end."""
+        self._has_artifact, self._pieces = True, []
+
     def _completed(self, status: TaskStatus) -> TaskStatus:
         """The status, with the answer or the question as its message if it needs that."""
         is_mute = status.state is TaskState.INPUT_REQUIRED and not status.message
