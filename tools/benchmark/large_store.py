@@ -19,7 +19,8 @@ class FilledStore:
 
     def __init__(self, rig, kind, population):
         # Only reads are measured, so Redis need not write the fill to disk.
-        url = rig.redis(durable=False) if kind == "redis" else rig.database(kind)
+        is_redis = kind == "redis"
+        url = f"{rig.redis(durable=False)}?accept_loss=true" if is_redis else rig.database(kind)
         self._server = rig.ours(url, CALLERS=True)
         self._population = population
         self._random = random.Random(0)
