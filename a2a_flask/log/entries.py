@@ -92,7 +92,11 @@ class TextChunks:
 
 def agent_message(content: object, context_id: str, task_id: str = "") -> Message:
     """Return content, or an author's own message, as a checked message from the agent."""
-    message = checked(content if isinstance(content, Message) else Message(parts=as_parts(content)))
+    if isinstance(content, str):  # only its part needs a check
+        message = Message(parts=as_parts(Part(text=content)))
+    else:
+        given = content if isinstance(content, Message) else Message(parts=as_parts(content))
+        message = checked(given)
     message.role, message.context_id, message.task_id = Role.AGENT, context_id, task_id
     return message
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct, field, structs
 
 from ..protocol import jsontext
-from ..store.base import BULKY
+from ..store.base import BULKY, WAKE
 from ..store.records import NEVER, digest
 
 #: An ``Envelope``, written with each message that has one.
@@ -24,6 +24,8 @@ SAVED: Final = "saved"
 CHECKPOINT: Final = "checkpoint"
 #: A ``Workflow``, written at the first step or wait, and whenever the task is parked.
 WORKFLOW: Final = "workflow"
+#: What a workflow's listeners have got, up to some entry: see ``Sent`` in ``turn/output.py``.
+SENT: Final = "sent"
 #: The numbers of the entries at which a turn was started again after it was lost.
 RETRIES: Final = "retries"
 #: The class of the ``exception`` that failed the task, and the ``step`` that raised it.
@@ -70,7 +72,7 @@ REFUSED: Final = "refused"
 #: object: the ``turn`` that answered a question; a wake's ``name``, ``value``, ``key`` and time,
 #: ``at``; and for a timer, or either of those whose time ran out, just when it ``TIMED_OUT``.
 ASK: Final = "ask"
-EVENT: Final = "event"
+EVENT: Final = WAKE
 TIMER: Final = "timer"
 TIMED_OUT: Final = "timed out"
 #: How many ``repeats`` a form has needed, or the ``turn`` that filled it in, and its ``data``.
@@ -181,6 +183,8 @@ class Workflow(Struct):
     #: it had passed before it ``began``.
     events: dict[str, int] = {}
     events_before: dict[str, int] = {}
+    #: By name, how many it had come to in all when it was last parked. Later wakes are early.
+    events_reached: dict[str, int] = {}
     #: The note that ends the wait that is shown, and whether a message from the caller makes it.
     awaits: str = ""
     takes_reply: bool = False

@@ -205,7 +205,7 @@ class LoadedTask(Struct):
     #: Where the turn starts from.
     saved: Saved = field(default_factory=Saved)
     workflow: Workflow = field(default_factory=Workflow)
-    #: Every note as it is stored, those three included, but not the snapshot's.
+    #: Every note as it is stored, those three included, but not the bulky ones.
     notes: dict[str, bytes] = {}
 
     @classmethod
@@ -223,6 +223,12 @@ class LoadedTask(Struct):
         return ((self.snapshot.task.status.timestamp or EPOCH) - EPOCH) // MILLISECOND
 
 
+def with_all_wakes(store: Store, row: TaskRow, stored: dict[str, bytes]) -> dict[str, bytes]:
+    """Add the large wakes to a task's notes that are not bulky."""
+    large = [name for name in store.wake_sizes(row.id) if name not in stored]
+    return stored | store.notes(row.id, large) if large else stored
+
+
 def compaction(store: Store, row: TaskRow) -> Change:
     """Return the change that replaces an ended task's log and snapshot with one entry."""
     snapshot = read(store, row)
@@ -233,6 +239,7 @@ def compaction(store: Store, row: TaskRow) -> Change:
     kept = {notes.OUTLINE: outline} if 2 * len(outline) < len(whole.body) else {}
     failed, stored = row.state is TaskState.FAILED, store.notes(row.id, bulky=False)
     if failed:
+        stored = with_all_wakes(store, row, stored)
         # It may yet be looked into, or retried.
         kept = {**stored, **kept, notes.TURNS: jsontext.encode(turns(store, row, stored))}
     else:
@@ -254,7 +261,7 @@ _LONG_TAIL: Final = 500
 #: A larger tail is mostly files, which take as long to read from a snapshot.
 _MOST_TAIL_BYTES: Final = 16 * 1024 * 1024
 #: Every store takes this much, however it is set up. A refusal would fail the task.
-_MOST_NOTE_BYTES: Final = 1_000_000
+MOST_NOTE_BYTES: Final = 1_000_000
 
 
 class Snapshotter:
@@ -298,7 +305,7 @@ class Snapshotter:
             # So a growing answer is written again no faster than its log grows.
             replaced = sum(snapshot.stored_sizes.get(name, 0) for name in changed)
             largest = max(map(len, changed.values()))
-            if replaced <= snapshot.added_bytes and largest <= _MOST_NOTE_BYTES:
+            if replaced <= snapshot.added_bytes and largest <= MOST_NOTE_BYTES:
                 self._claim.note(changed)
                 self._seq, self._written = row.seq, written
                 return True

@@ -58,9 +58,11 @@ def clone(value: T) -> T:
         copy = object.__new__(type(value))
         for name in names:
             member = getattr(value, name)
-            # These may be megabytes, for which a walk in Python would hold up the process.
-            is_json = name in ("data", "metadata") and member is not JSON_NULL
-            setattr(copy, name, jsontext.copy(member) if is_json else clone(member))
+            if member is not None and type(member) is not str:
+                # These may be megabytes, for which a walk in Python would hold up the process.
+                is_json = name in ("data", "metadata") and member is not JSON_NULL
+                member = jsontext.copy(member) if is_json else clone(member)
+            setattr(copy, name, member)
     return cast(T, copy)
 
 

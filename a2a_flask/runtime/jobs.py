@@ -3,10 +3,11 @@
 import json
 
 from msgspec import Struct, field
+from msgspec.json import decode
 
 from ..log import lifecycle, notes
 from ..log.entries import chunk_entry, event_in, join_runs, status_entry
-from ..log.snapshots import LoadedTask, Origin, read_task
+from ..log.snapshots import MOST_NOTE_BYTES, SHORT_LOG, LoadedTask, Origin, read_task
 from ..protocol import jsontext
 from ..protocol.fold import WITHDRAWN_ARTIFACTS, fold
 from ..protocol.messages import Artifact
@@ -14,7 +15,7 @@ from ..protocol.states import TaskState
 from ..store.base import Store
 from ..store.records import Change, Entry, Phase, TaskRow, handler_key
 from ..turn.journal import format_2
-from ..turn.output import Replay
+from ..turn.output import Replay, Sent
 from .budget import Loan, weight_of
 
 
@@ -52,7 +53,7 @@ class Job(Struct):
                 del loaded.snapshot.origins[artifact_id]
         if loaded.workflow.began:
             job.to_withdraw = []
-            sent = map(event_in, join_runs(store.log(row, after=saved.seq)))
+            sent = job._sent(store, row)
             job.replay = Replay(loaded.snapshot.task.artifacts, sent, kept=loaded.snapshot.origins)
         elif change.row.attempt and saved.seq:
             kept = {
@@ -67,6 +68,18 @@ class Job(Struct):
                 and kept.get(artifact.artifact_id) != artifact
             ]
         return job
+
+    def _sent(self, store: Store, row: TaskRow) -> Sent:
+        """Return what the earlier runs sent. If that took many entries, the start will note it."""
+        after, note = self.loaded.saved.seq, self.loaded.notes.get(notes.SENT)
+        sent = decode(note, type=Sent) if note else None
+        if sent is None or sent.after != after or sent.seq > row.seq:
+            sent = Sent(after, after)
+        sent.add(map(event_in, join_runs(store.log(row, after=sent.seq))))
+        unnoted, sent.seq = row.seq - sent.seq, row.seq
+        if unnoted > SHORT_LOG and len(note := jsontext.encode_checked(sent)) <= MOST_NOTE_BYTES:
+            self.change.notes[notes.SENT] = note
+        return sent
 
     def label(self) -> None:
         """Put in the row what the dispatcher must know of a new message without loading it."""

@@ -10,7 +10,7 @@ from ..log import lifecycle, notes
 from ..log.entries import as_datetime, chunk_entry, entry_for
 from ..log.lineage import receipt_key
 from ..log.notes import Record, Workflow
-from ..log.snapshots import LoadedTask, Snapshot
+from ..log.snapshots import LoadedTask, Snapshot, with_all_wakes
 from ..protocol import jsontext
 from ..protocol.messages import Role, Task, TaskStatus, new_id
 from ..protocol.states import TaskState
@@ -23,6 +23,7 @@ from .jobs import Job
 def successor(store: Store, failed: TaskRow) -> Job:
     """Return the job that stores the new task. It starts as a retry after a crash would."""
     old = LoadedTask.read(store, failed)
+    old.notes = with_all_wakes(store, failed, old.notes)
     format_2.upgrade(old, failed.turn)
     row = lifecycle.new_row(new_id(), failed.scope, failed.context_id, now(), turn=failed.turn)
     said = old.snapshot.recall(store, failed).history

@@ -19,6 +19,9 @@ from ..store.base import StoreError
 from ..store.records import NEVER, Change, Phase, Scope, TaskRow, Timer, now
 
 MAX_WAKE_BYTES: Final = 2 * 1024 * 1024
+#: Of the wakes that a task keeps for waits that it has not come to.
+MAX_EARLY_WAKES: Final = 1000
+MAX_EARLY_BYTES: Final = 64 * 1024 * 1024
 
 
 class Tasks:
@@ -88,25 +91,27 @@ class Tasks:
         is_late = awaited in deadlines and deadlines[awaited] <= self._log.clock.now()
         if key is None:
             ended = notes.event(name, number)
-            if is_late or not self._store.settle(row, ended, note):
+            if is_late or not self._keep_wake(row, workflow, ended, note):
                 return False
         else:
             if is_late:
                 self._store.settle(row, awaited, jsontext.encode({notes.TIMED_OUT: now()}))
-            if not (ended := self._queue_wake(row, name, key, note, number - 1)):
+            if not (ended := self._queue_wake(row, workflow, name, key, note)):
                 return False
         if ended == workflow.awaits and row.phase is Phase.ASKING:
             self._show_as_working(row, ended)
         self._log.events.task_woken()
         return True
 
-    def _queue_wake(self, row: TaskRow, name: str, key: str, note: bytes, taken: int) -> str:
-        """Return the note that it has set, the first free one after number ``taken``, if any.
+    def _queue_wake(
+        self, row: TaskRow, workflow: Workflow, name: str, key: str, note: bytes
+    ) -> str:
+        """Return the note that it has set, the first free one of its name, if any.
 
         A key is marked as seen before the next note is set. So of two wakes with one key, the one
         that loses the race for a note finds the mark.
         """
-        store = self._store
+        store, taken = self._store, workflow.events.get(name, 1) - 1
         while True:
             taken = _last_where(lambda n: store.note(row.id, notes.event(name, n)), taken)
             last = json.loads(store.note(row.id, notes.event(name, taken)) or b"{}")
@@ -114,10 +119,20 @@ class Tasks:
                 store.settle(row, notes.record(notes.WAKE_KEY, name, last["key"], 0), b"{}")
             if store.note(row.id, notes.record(notes.WAKE_KEY, name, key, 0)):
                 return ""
-            if store.settle(row, free := notes.event(name, taken + 1), note):
+            if self._keep_wake(row, workflow, free := notes.event(name, taken + 1), note):
                 return free
             if self.find(None, row.id).state.ended:
                 return ""
+
+    def _keep_wake(self, row: TaskRow, workflow: Workflow, name: str, note: bytes) -> bool:
+        """Set a wake's note, unless it is set. One that is waited for is never refused."""
+        awaited = {notes.event(*each) for each in workflow.events.items()}
+        if name not in awaited and not row.state.ended:
+            sizes = self._store.wake_sizes(row.id)
+            if name in sizes:
+                return False
+            _refuse_if_too_many(row, workflow, sizes | {name: len(note)})
+        return self._store.settle(row, name, note)
 
     def _show_as_working(self, row: TaskRow, key: str) -> None:
         """Until a server resumed it, a woken task would pass for one that is paused."""
@@ -172,6 +187,26 @@ def _wake_note(name: str, value: object, key: str | None) -> bytes:
             "Store it elsewhere, and pass its key or address."
         )
     return jsontext.encode({"name": name, "value": value, "key": key, "at": now()})
+
+
+def _refuse_if_too_many(row: TaskRow, workflow: Workflow, sizes: dict[str, int]) -> None:
+    """:param sizes: Of all the task's wakes, the new one included."""
+
+    def fit() -> bool:
+        return len(sizes) <= MAX_EARLY_WAKES and sum(sizes.values()) <= MAX_EARLY_BYTES
+
+    if fit():
+        return
+    for name, reached in (workflow.events_before | workflow.events_reached).items():
+        for number in range(1, reached + 1):
+            sizes.pop(notes.event(name, number), None)
+    if not fit():
+        raise UnsupportedOperationError(
+            f"A task keeps at most {MAX_EARLY_WAKES:,} wakes, of {MAX_EARLY_BYTES >> 20} MiB "
+            "in all, for waits that it has not come to. This one was not kept: send it again "
+            "once the task has taken some",
+            metadata={"taskId": row.id},
+        )
 
 
 def _last_where(exists: Callable[[int], object], start: int) -> int:

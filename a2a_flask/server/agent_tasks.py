@@ -155,7 +155,8 @@ class AgentTasks:
         """Have the task's ``turn.wait_for(name)`` return ``value``, which must be JSON.
 
         A wake that comes early is kept. Returns False, and changes nothing, if that wait has had
-        its wake or has timed out, if the key was seen before, or if the task has ended.
+        its wake or has timed out, if the key was seen before, or if the task has ended. Raises
+        ``UnsupportedOperationError`` if the task has too many early wakes to keep another.
 
         :param key: Tells this wake from others, as the id of a provider's event does. Wakes with
             a key queue, in order, for the waits of that name. Without one, a name is woken once,

@@ -33,6 +33,9 @@ PAGE: Final = 200
 PAGE_BYTES: Final = PAGE * 32 * 1024
 #: Begins the name of a note that most readers leave out. It sorts after all other ASCII.
 BULKY: Final = "~"
+#: With a hyphen, begins the name of a wake's note. One that is larger than this is bulky too.
+WAKE: Final = "event"
+SMALL_WAKE_BYTES: Final = 1024
 
 
 class StoreError(Exception):
@@ -169,8 +172,12 @@ class Store(ABC):
     ) -> dict[str, bytes]:
         """Those of the named notes that a task has. Up to ``PAGE`` are read at one moment.
 
-        With no names: all its notes, with or without those whose names begin with ``BULKY``.
+        With no names: all its notes, with or without the ``BULKY`` ones and the large wakes.
         """
+
+    @abstractmethod
+    def wake_sizes(self, task_id: str) -> dict[str, int]:
+        """The bytes of each of a task's ``WAKE`` notes, by its name."""
 
     def note(self, task_id: str, name: str) -> bytes | None:
         return self.notes(task_id, [name]).get(name)

@@ -1,7 +1,6 @@
 """One start of a turn, from the inside: what it was given, and what it has made so far."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -120,6 +119,7 @@ class Attempt:
         #: The results of steps that the caller has had as a stream.
         self.streamed: set[str] = set()
         self.snapshotter = Snapshotter(store, claim, loaded.snapshot)
+        self._replies = _with_places_of_replies(self.task.history)
         self._loaded = loaded
         self._store = store
 
@@ -202,10 +202,9 @@ class Attempt:
 
     def message_of(self, turn: int, role: Role = Role.USER) -> Message:
         """Return the caller's message that began a turn, or the agent's that it answered."""
-        turns_ago, history = self.claim.row.turn - turn, self.task.history
-        places = _places_of_replies(history)
+        turns_ago, (history, places) = self.claim.row.turn - turn, self._replies
         if turns_ago >= len(places) - (role is Role.AGENT):
-            places = _places_of_replies(history := self.whole_task.history)
+            history, places = self._replies = _with_places_of_replies(self.whole_task.history)
         return clone(history[places[-1 - turns_ago] - (role is Role.AGENT)])
 
     def say(self, content: Content | Message) -> Message:
@@ -265,7 +264,7 @@ class Attempt:
             if self.journal.is_open:
                 # The reply starts afresh, but wakes are numbered for the whole task.
                 before = self.journal.workflow
-                passed = dict(Counter(before.events_before) + Counter(self.waits.events))
+                passed = self.waits.events_reached
                 afresh = Workflow(0, 0, before.first_task, before.events, passed, owes=before.owes)
                 kept[notes.WORKFLOW] = notes.write(afresh)
         return self.claim.finish(outcome.state, message, kept)
@@ -301,6 +300,7 @@ class Attempt:
             bell=bell,
             deadlines={each.key: each.until for each in real if each.until != NEVER},
             events=before.events | {name: n for each in real for name, n in each.events.items()},
+            events_reached=self.waits.events_reached,
         )
         kept = journal.take_unsaved()
         if real:
@@ -331,5 +331,5 @@ def identity(client: Client) -> str:
     return f"{client.url} {client._tenant}"
 
 
-def _places_of_replies(history: list[Message]) -> list[int]:
-    return [place for place, message in enumerate(history) if message.role is Role.USER]
+def _with_places_of_replies(history: list[Message]) -> tuple[list[Message], list[int]]:
+    return history, [place for place, message in enumerate(history) if message.role is Role.USER]

@@ -4,6 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import replace
+from typing import Final
+
+from msgspec import Struct
 
 from ..log.claim import Claim
 from ..log.entries import TextChunks
@@ -21,6 +24,8 @@ from ..protocol.messages import (
 from ..protocol.states import TaskState
 from .journal.frames import Frame
 
+_END: Final = Part(text="")
+
 
 def chunk_of(artifact: Artifact, append: bool, last_chunk: bool) -> TaskArtifactUpdateEvent:
     return TaskArtifactUpdateEvent(
@@ -35,9 +40,36 @@ def fingerprint(sent: Message | Artifact) -> str:
 
 
 def _folded(chunks: list[TaskArtifactUpdateEvent]) -> Artifact:
+    if len(chunks) == 1:
+        return chunks[0].artifact
     task = fold(None, chunks)
     assert task is not None
     return task.artifacts[0]
+
+
+class Sent(Struct):
+    """What listeners got from a stretch of the log. It is stored, to spare reading that again."""
+
+    #: The stretch follows the first of these entries, and ends with the second.
+    after: int = 0
+    seq: int = 0
+    #: By its id, whether each artifact has had its last chunk.
+    closed: dict[str, bool] = {}
+    #: By fingerprint, the ids under which a whole artifact was sent, and how often a progress note.
+    wholes: dict[str, list[str]] = {}
+    progress: dict[str, int] = {}
+
+    def add(self, events: Iterable[Event]) -> "Sent":
+        for event in events:
+            if isinstance(event, TaskArtifactUpdateEvent):
+                self.closed[artifact_id := event.artifact.artifact_id] = event.last_chunk
+                if event.last_chunk and not event.append:
+                    self.wholes.setdefault(fingerprint(event.artifact), []).append(artifact_id)
+            elif isinstance(event, TaskStatusUpdateEvent) and (said := event.status.message):
+                if event.status.state is TaskState.WORKING:
+                    note = fingerprint(said)
+                    self.progress[note] = self.progress.get(note, 0) + 1
+        return self
 
 
 class _Echo:
@@ -46,12 +78,30 @@ class _Echo:
     def __init__(self, stored: Artifact, closed: bool) -> None:
         self.stored = stored
         self.closed = closed
-        self._parts = [part for part in stored.parts if part != Part(text="")]
+        self._parts = [part for part in stored.parts if part != _END]
         self.rewind()
 
     def rewind(self) -> None:
         self.chunks: list[TaskArtifactUpdateEvent] = []
+        #: Plain text that follows those chunks.
+        self._texts: list[str] = []
         self._index = self._offset = 0
+
+    def add(self, chunk: TaskArtifactUpdateEvent) -> None:
+        self._join_texts()
+        self.chunks.append(chunk)
+
+    def takes_text(self, text: str) -> bool:
+        """Add a chunk of plain text if it comes next in what listeners have."""
+        if is_next := self.continues_with(Part(text=text)):
+            self._texts.append(text)
+        return is_next
+
+    def _join_texts(self) -> None:
+        if texts := self._texts:
+            self._texts, parts = [], [Part(text="".join(texts))]
+            joined = Artifact(artifact_id=self.stored.artifact_id, parts=parts)
+            self.chunks.append(chunk_of(joined, True, False))
 
     def continues_with(self, part: Part) -> bool:
         """Whether the part comes next in what listeners have. Text may be cut anywhere."""
@@ -71,6 +121,7 @@ class _Echo:
 
     def difference(self) -> TaskArtifactUpdateEvent | None:
         """Return the chunk that gives listeners what this run wrote, if they lack any of it."""
+        self._join_texts()
         stored, mine, last = self.stored, _folded(self.chunks), self.chunks[-1].last_chunk
         if mine == stored and self.closed == last:
             return None
@@ -87,26 +138,19 @@ class Replay:
     def __init__(
         self,
         artifacts: Iterable[Artifact] = (),
-        events: Iterable[Event] = (),
+        sent: Sent | None = None,
         kept: Container[str] = (),
     ) -> None:
-        """Take a task's artifacts, the events of the earlier runs, and the ids from before them."""
-        self.progress: Counter[str] = Counter()
-        #: By fingerprint, the ids under which a whole artifact was sent.
-        self._wholes: dict[str, list[str]] = {}
-        closed: dict[str, bool] = {}
-        for event in events:
-            if isinstance(event, TaskArtifactUpdateEvent):
-                closed[artifact_id := event.artifact.artifact_id] = event.last_chunk
-                if event.last_chunk and not event.append:
-                    self._wholes.setdefault(fingerprint(event.artifact), []).append(artifact_id)
-            elif isinstance(event, TaskStatusUpdateEvent) and (note := event.status.message):
-                self.progress[fingerprint(note)] += event.status.state is TaskState.WORKING
+        """Take a task's artifacts, what the earlier runs sent, and the ids from before them."""
+        sent = sent or Sent()
+        self.progress = Counter(sent.progress)
+        self._wholes = sent.wholes
+        self._last_whole: tuple[Artifact | None, list[str]] = None, []
         #: The artifacts that this run is expected to write again.
         self.echoes = {
-            each.artifact_id: _Echo(each, closed.get(each.artifact_id, False))
+            each.artifact_id: _Echo(each, sent.closed.get(each.artifact_id, False))
             for each in artifacts
-            if each.artifact_id in closed or each.artifact_id not in kept
+            if each.artifact_id in sent.closed or each.artifact_id not in kept
         }
 
     def has_said(self, note: str) -> bool:
@@ -117,7 +161,10 @@ class Replay:
 
     def ids_of(self, artifact: Artifact) -> list[str]:
         """Return the ids under which listeners were sent this very content."""
-        return self._wholes.get(fingerprint(artifact), []) if self._wholes else []
+        known, ids = self._last_whole  # an artifact is looked up for its id, and again to be sent
+        if known is not artifact and self._wholes:
+            self._last_whole = _, ids = artifact, self._wholes.get(fingerprint(artifact), [])
+        return ids
 
     def filter(self, chunk: TaskArtifactUpdateEvent) -> TaskArtifactUpdateEvent | None:
         """Return what to send for a chunk of one of the ``echoes``, if anything."""
@@ -125,7 +172,7 @@ class Replay:
         echo = self.echoes[artifact.artifact_id]
         if not chunk.append:
             echo.rewind()
-        echo.chunks.append(chunk)
+        echo.add(chunk)
         if not chunk.last_chunk:
             if all(map(echo.continues_with, artifact.parts)):
                 return None
@@ -188,11 +235,12 @@ class Output:
 
     def send_text(self, frame: Frame, chunks: TextChunks, text: str) -> None:
         """Add plain text to an artifact that the frame has begun."""
-        if frame.keeps_chunks or chunks.artifact_id in self._replay.echoes:
+        frame.check()
+        echo = self._replay.echoes.get(chunks.artifact_id)
+        self.unfinished.add(chunks.artifact_id)
+        if frame.keeps_chunks or (echo and not echo.takes_text(text)):
             self.send(frame, chunks.artifact(text), append=True, last_chunk=False)
-        else:
-            frame.check()
-            self.unfinished.add(chunks.artifact_id)
+        elif not echo:
             self._claim.append_text(chunks, text)
 
     def progress(self, frame: Frame, message: Message) -> None:

@@ -2,10 +2,11 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Final, NoReturn
 
 from ..hosting.calls import see_through
@@ -99,6 +100,11 @@ class Waits:
         self._clock = clock
         self._exchange = exchange
 
+    @property
+    def events_reached(self) -> dict[str, int]:
+        """The same as ``events``, for the whole task."""
+        return dict(Counter(self._journal.workflow.events_before) + Counter(self.events))
+
     def ask(
         self, question: Content | Message, timeout: Duration | None, name: str | None
     ) -> Message:
@@ -189,8 +195,7 @@ class Waits:
         if not record.ended:
             self._refuse_if_spent(name, number - 1)
             record.detail["event"] = [name, number]
-        if not self._read(key):
-            self._late_wake(key)
+        self._load_wake(key)
         if ending := self._ending(call, key, partial(self._after, limit)):
             if said is not None and "value" in ending and self._shows_other_values(call, message):
                 # A retry shows the new status, and waits for a wake of its own.
@@ -273,7 +278,8 @@ class Waits:
         number = news.events[name] = journal.workflow.events_before.get(name, 0) + slot
         self._refuse_if_spent(name, number - 1)
         key = notes.event(name, number)
-        wake = self._read(key) or self._late_wake(key)
+        self._load_wake(key)
+        wake = self._read(key)
         return wake["at"] if wake else None
 
     def until(self, when: datetime | Duration, name: str | None) -> None:
@@ -364,7 +370,8 @@ class Waits:
         # A wake may come at this very moment. The store says which of the two was first.
         timeout = jsontext.encode({notes.TIMED_OUT: now()})
         self.own_rings += claim.patiently(lambda: self._store.settle(claim.row, key, timeout))
-        return self._late_wake(key)
+        self._load_notes([key])
+        return self._read(key)
 
     def _deadline_of(self, call: Call, key: str, deadline: Callable[[], int]) -> int:
         """It counts from the first run that came to the wait."""
@@ -373,11 +380,23 @@ class Waits:
             detail["until"] = before.until if key == before.awaits else deadline()
         return int(detail["until"])
 
-    def _late_wake(self, key: str) -> Ending | None:
-        """Return a wake that has come since the attempt began, which spares it the parking."""
-        if note := self._claim.patiently(lambda: self._store.note(self._claim.row.id, key)):
-            self._journal.notes[key] = note
-        return self._read(key)
+    def _load_wake(self, key: str) -> None:
+        """A task is loaded without its large wakes, and one may have come since.
+
+        Those that earlier runs took are read together, since this one will come to them too.
+        """
+        if key not in self._journal.notes:
+            self._load_notes(list({key, *(self._taken_wakes - self._journal.notes.keys())}))
+
+    @cached_property
+    def _taken_wakes(self) -> set[str]:
+        workflow, records = self._journal.workflow, list(self._journal.records.values())
+        taken = (each for each in records if each.ended and "event" in each.detail)
+        return {each.detail["awaits"] for each in taken if each.within == str(workflow.began)}
+
+    def _load_notes(self, names: list[str]) -> None:
+        read = partial(self._store.notes, self._claim.row.id, names)
+        self._journal.notes.update(self._claim.patiently(read))
 
     def _hand_back(self, call: Call, key: str, ending: Ending, complaint: str) -> Ending:
         journal, timed_out = self._journal, notes.TIMED_OUT in ending
@@ -421,6 +440,8 @@ class Waits:
 
     def _refuse_if_spent(self, name: str, previous: int) -> None:
         key = notes.event(name, previous)
+        if previous:
+            self._load_wake(key)
         if (self._read(key) or {}).get("key", "of format 2") is None:
             records = list(self._journal.records.values())
             if not any(each.void and each.detail.get("awaits") == key for each in records):

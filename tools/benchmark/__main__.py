@@ -53,6 +53,7 @@ ROWS = {
     "resuming": workflows.resuming,
     "timers": workflows.timers,
     "long-handler": workflows.long_handler,
+    "chat": workflows.chat,
     "steps": workflows.steps,
     "fan-out": workflows.fan_out,
     "children": workflows.children,

@@ -54,6 +54,7 @@ class Sizes:
     long_tasks: int = 50
     late_turn: int = 500
     context_tasks: int = 5000
+    chat_rounds: int = 400
     #: In thousands of tasks.
     random_store: int = 100
     small_store: int = 10
@@ -85,6 +86,7 @@ QUICK = Sizes(
     long_tasks=3,
     late_turn=100,
     context_tasks=500,
+    chat_rounds=20,
     random_store=1,
     small_store=1,
     large_store=2,

@@ -28,6 +28,8 @@ def act(turn):
             total = count(turn, int(steps))
             turn.ask("Again from the top?")
             return str(total)
+        case ["chat", form]:
+            chat(turn, in_chunks=form == "chunks")
         case ["steps", steps]:
             return str(count(turn, int(steps)))
         case ["ten", word]:
@@ -43,6 +45,21 @@ def act(turn):
 @agent.skill(public=False)
 def child(turn):
     return turn.text
+
+
+def chat(turn, in_chunks):
+    while True:
+        answer = turn.step("think", answer_to, turn.ask("And then?").text)
+        if in_chunks:
+            with turn.open_artifact() as artifact:
+                for word in answer.splitlines(keepends=True):
+                    artifact.write(word)
+        else:
+            turn.artifact(answer)
+
+
+def answer_to(text):
+    return f"{text}\n" * 20
 
 
 def count(turn, steps):

@@ -198,6 +198,30 @@ def long_handler(rig):
     yield compare(work, "µs", long, "in one of 100", short, ("≤", 1.5))
 
 
+def chat(rig):
+    server, late = Flows(rig).server, rig.sizes.chat_rounds
+    early = late // 10
+    around = min(10, early)
+
+    def milliseconds_a_round(form):
+        spent = []
+        with Line(server) as line:
+            task_id = line.call("SendMessage", saying(f"chat {form}"))["task"]["id"]
+            for number in range(late + around + 1):
+                spent.append(server.precise_cpu_seconds())
+                reply = {**saying(f"round {number}"), "configuration": {"historyLength": 1}}
+                reply["message"]["taskId"] = task_id
+                answers = line.call("SendMessage", reply)["task"]["artifacts"]
+                last = [{"text": workflow_agent.answer_to(f"round {number}")}]
+                expect((len(answers), answers[-1]["parts"]), (number + 1, last), "the answers")
+        return [[(spent[n + around] - spent[n - around]) / around * 500] for n in (late, early)]
+
+    for form, shown in ("whole", "one artifact"), ("chunks", "20 chunks"):
+        long, short = milliseconds_a_round(form)
+        work = f"Round {late} of a chat in one task, answered with {shown}"
+        yield compare(work, "ms of CPU", long, f"round {early}", short, ("≤", 3))
+
+
 def _dbos(rig):
     """Return a function that measures some work of ``dbos_workflows``, in a new database."""
     if not importlib.util.find_spec("dbos"):

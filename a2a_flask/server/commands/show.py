@@ -11,7 +11,7 @@ import click
 from ...log import notes
 from ...log.lineage import retried_as
 from ...log.notices import REFERENCE
-from ...log.snapshots import read_task
+from ...log.snapshots import read_task, with_all_wakes
 from ...log.timeline import Moment, timeline
 from ...protocol.errors import TaskNotFoundError
 from ...protocol.messages import WAITING, TaskStatus
@@ -79,7 +79,7 @@ def _reference(status: TaskStatus) -> str | None:
 
 def _report(runtime: Runtime, row: TaskRow) -> dict[str, Any]:
     store, status = runtime.store, _status(runtime, row)
-    stored = store.notes(row.id, bulky=False)
+    stored = with_all_wakes(store, row, store.notes(row.id, bulky=False))
     waiting = failure = None
     if row.phase in _AWAITED:
         label = (status.message.metadata or {}).get(WAITING, {}) if status.message else {}

@@ -340,13 +340,28 @@ end
 return page
 """
 
-#: KEYS: a task's notes. ARGV: the first character of those to leave out. Returns names and bodies.
+#: KEYS: a task's notes. ARGV, to leave some out: their first character, and how the names of others
+#: begin, with the most bytes that those may have. Returns names and bodies.
 NOTES: Final = _READ_ONLY + """
 local found = {}
 for _, name in ipairs(redis.call('HKEYS', KEYS[1])) do
-  if string.sub(name, 1, 1) ~= ARGV[2] then
+  local is_large = ARGV[3] and string.sub(name, 1, #ARGV[3]) == ARGV[3]
+    and redis.call('HSTRLEN', KEYS[1], name) > tonumber(ARGV[4])
+  if string.sub(name, 1, 1) ~= ARGV[2] and not is_large then
     table.insert(found, name)
     table.insert(found, redis.call('HGET', KEYS[1], name))
+  end
+end
+return found
+"""
+
+#: KEYS: a task's notes. ARGV: how some of their names begin. Returns those names and their sizes.
+SIZES: Final = _READ_ONLY + """
+local found = {}
+for _, name in ipairs(redis.call('HKEYS', KEYS[1])) do
+  if string.sub(name, 1, #ARGV[2]) == ARGV[2] then
+    table.insert(found, name)
+    table.insert(found, redis.call('HSTRLEN', KEYS[1], name))
   end
 end
 return found

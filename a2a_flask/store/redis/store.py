@@ -11,6 +11,8 @@ from ..base import (
     BULKY,
     PAGE,
     PAGE_BYTES,
+    SMALL_WAKE_BYTES,
+    WAKE,
     CounterStore,
     Feed,
     Store,
@@ -107,10 +109,17 @@ class RedisStore(Store):
             return {
                 name: body for name, body in zip(names, bodies, strict=True) if body is not None
             }
-        found = self._database.run(
-            scripts.NOTES, ScriptCall([f"notes:{task_id}"], ["" if bulky else BULKY])
+        call = ScriptCall(
+            [f"notes:{task_id}"], [] if bulky else [BULKY, f"{WAKE}-", SMALL_WAKE_BYTES]
         )
+        found = self._database.run(scripts.NOTES, call)
         return {name.decode(): body for name, body in zip(found[::2], found[1::2], strict=True)}
+
+    def wake_sizes(self, task_id: str) -> dict[str, int]:
+        if not is_task_id(task_id):
+            return {}
+        found = self._database.run(scripts.SIZES, ScriptCall([f"notes:{task_id}"], [f"{WAKE}-"]))
+        return {name.decode(): size for name, size in zip(found[::2], found[1::2], strict=True)}
 
     def settle(self, row: TaskRow, name: str, body: bytes) -> bool:
         with self._database.use() as client:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from peewee import SQL, Select
+from peewee import SQL, Select, fn
 
-from ..base import BULKY, PAGE
+from ..base import BULKY, PAGE, SMALL_WAKE_BYTES, WAKE
 from ..records import BELL, NEVER, Change, TaskRow, Timer, digest
 from .connection import Connection
 from .database import Database
@@ -30,8 +30,25 @@ def read(
 def _select_notes(bulky: bool = True) -> Any:
     query = Notes.select(Notes.name, Notes.body).where(Notes.task_id == slot("id"))
     if not bulky:
-        query = query.where(Notes.name < BULKY)
+        large = _select_wakes().where(fn.LENGTH(Notes.body) > SMALL_WAKE_BYTES)
+        query = query.where(Notes.name < BULKY, Notes.name.not_in(large))
     return query.order_by(Notes.name, Notes.piece)
+
+
+def _select_wakes() -> Any:
+    is_wake = Notes.name.between(f"{WAKE}-", f"{WAKE}-{BULKY}")
+    return Notes.select(Notes.name).where(Notes.task_id == slot("id"), is_wake)
+
+
+def wake_sizes(database: Database, task_id: str) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for name, size in database.rows_of_task(_select_wake_sizes, {"id": task_id}):
+        sizes[name] += size
+    return dict(sizes)
+
+
+def _select_wake_sizes() -> Any:
+    return _select_wakes().select_extend(fn.LENGTH(Notes.body))
 
 
 def _select_note() -> Any:

@@ -103,6 +103,9 @@ class SqlStore(Store):
     ) -> dict[str, bytes]:
         return notes.read(self._database, task_id, names, bulky)
 
+    def wake_sizes(self, task_id: str) -> dict[str, int]:
+        return notes.wake_sizes(self._database, task_id)
+
     def settle(self, row: TaskRow, name: str, body: bytes) -> bool:
         return self._wakes.ask((row.id, name, body))
 

@@ -25,7 +25,7 @@ from typing import Any, Final, NamedTuple
 from uuid import UUID
 
 from ...log.notes import Record, Secrets
-from ...protocol.messages import Message, Task
+from ...protocol.messages import Message, Part, Task
 from ...skills.form import substance_of
 from ..incoming import Incoming
 
@@ -42,6 +42,7 @@ _PLAIN: Final = (
     *(str, int, float, type(None), bytes, Decimal, UUID),
     *(date, time, timedelta, Enum, PurePath, range),
 )
+_UNSET: Final = [(each.name, each.default) for each in dataclasses.fields(Part)]
 #: So many values of an input that is not firm count, and so many characters of each.
 _MOST_VALUES: Final = 200
 _MOST_CHARACTERS: Final = 2000
@@ -187,6 +188,8 @@ class Unclaimed:
         self._do_steps_change = do_steps_change
         #: How many records the name has, claimed or not. They are in the slots from 1 to this.
         self.slots = 0
+        #: The slot after which no record was found. Format 2 may have left some beyond a gap.
+        self.looked_after = -1
         #: Whether a call has waited in vain for a better owner of a record.
         self.is_impatient = False
         self.records: OrderedDict[int, Record] = OrderedDict()
@@ -327,6 +330,8 @@ def _members(value: Any) -> Iterable[Any] | None:
         return [value.id]
     if isinstance(value, Message):
         return [("parts", value.parts), ("metadata", value.metadata)]
+    if isinstance(value, Part):  # most of its fields are unset, and every replay digests questions
+        return [(name, each) for name, unset in _UNSET if (each := getattr(value, name)) != unset]
     if dataclasses.is_dataclass(type(value)):
         fields = dataclasses.fields(value)
         return [(each.name, getattr(value, each.name, None)) for each in fields if each.compare]
@@ -373,9 +378,10 @@ class _Describer:
             return f"{len(value)}:{value[: self._characters]}"
         if isinstance(value, bytes):
             return hashlib.blake2b(value[: self._characters]).hexdigest()
-        if isinstance(value, _PLAIN):
+        is_sequence = type(value) in (list, tuple)
+        if not is_sequence and isinstance(value, _PLAIN):
             return repr(value)
-        members = _members(value)
+        members = value if is_sequence else _members(value)
         if members is None and self._objects and len(self._holders) < _OBJECT_LEVELS:
             members = getattr(value, "__dict__", {}).items()
         if members is None or len(self._holders) > _MOST_LEVELS or id(value) in self._holders:

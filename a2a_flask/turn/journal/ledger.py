@@ -82,11 +82,14 @@ class Ledger:
             found = self._namesakes.get((kind, name))
             if found is None:
                 found = self._namesakes[kind, name] = Unclaimed(kind, name, self._do_steps_change)
+            if found.slots == found.looked_after:
+                return found
             while record := (
                 self._records.get(self._key(found, found.slots + 1))
                 or (older and older(found.slots + 1))
             ):
                 found.add(record)
+            found.looked_after = found.slots
             return found
 
     def find(self, among: Unclaimed, inputs: Inputs, path: str, acts: bool) -> Pausing[int | None]:

@@ -7,6 +7,7 @@ its call returns only after those with lower numbers have, in the first run too.
 import time
 from collections.abc import Callable, Sized
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Final
 
 from ...hosting.calls import Pausing
@@ -64,12 +65,20 @@ class Place:
         #: Whether all before it were through when it was left, and when that was.
         self.is_in_order = False
         self.left_at = 0.0
-        self.left: Future[None] = Future()
+        self._watchers: list[Future[None]] = []
+
+    def watch(self) -> "Future[None]":
+        """Return a future that is done once the place is left. Few places are ever waited for."""
+        self._watchers.append(left := Future[None]())
+        if self.left_at:
+            self.leave()
+        return left
 
     def leave(self) -> None:
-        if not self.left_at:
-            self.left_at = time.monotonic()
-            self.left.set_result(None)
+        self.left_at = self.left_at or time.monotonic()
+        while self._watchers:
+            with suppress(IndexError):  # another thread took the last
+                self._watchers.pop().set_result(None)
 
 
 class Order:
@@ -110,9 +119,10 @@ class Order:
         def is_settled() -> bool:
             return ahead.is_claimed or (ahead.name in self._given_up and not ahead.lag)
 
-        if not (yield from self._patience.until(is_settled, ahead.lag, ahead.left)):
+        left = ahead.watch()
+        if not (yield from self._patience.until(is_settled, ahead.lag, left)):
             self._given_up.add(ahead.name)
         while ahead.is_claimed and not ahead.left_at:
-            if (yield _CHECK_SECONDS, ahead.left):
+            if (yield _CHECK_SECONDS, left):
                 return
             self._patience.check()

@@ -12,7 +12,7 @@ from marshmallow import Schema
 from a2a_flask import Artifact, InputRequired, Part, StepFailed, TaskState
 from a2a_flask.protocol.fold import fold
 from a2a_flask.turn import steps
-from a2a_flask.turn.output import Replay, chunk_of
+from a2a_flask.turn.output import Replay, Sent, chunk_of
 
 
 def texts(task):
@@ -186,7 +186,7 @@ def written(parts, closed):
 def test_listeners_end_up_with_what_the_last_run_wrote(runs):
     log = written(*runs[0])
     for before, run in pairwise(runs):
-        replay, sent = Replay(fold(None, log).artifacts, log), []
+        replay, sent = Replay(fold(None, log).artifacts, Sent().add(log)), []
         for chunk in written(*run):
             sent.append(replay.filter(chunk) if replay.echoes else chunk)
         sent += [echo.difference() for echo in replay.echoes.values()]
