@@ -65,10 +65,13 @@ class Sent(Struct):
                 self.closed[artifact_id := event.artifact.artifact_id] = event.last_chunk
                 if event.last_chunk and not event.append:
                     self.wholes.setdefault(fingerprint(event.artifact), []).append(artifact_id)
-            elif isinstance(event, TaskStatusUpdateEvent) and (said := event.status.message):
-                if event.status.state is TaskState.WORKING:
-                    note = fingerprint(said)
-                    self.progress[note] = self.progress.get(note, 0) + 1
+            elif (
+                isinstance(event, TaskStatusUpdateEvent)
+                and event.status.state is TaskState.WORKING
+                and event.status.message
+            ):
+                note = fingerprint(event.status.message)
+                self.progress[note] = self.progress.get(note, 0) + 1
         return self
 
 

@@ -12,15 +12,15 @@ from a2a_flask.store.sql.events import PIECE_BYTES
 LARGE = "x" * 2000
 
 
-def spy(monkeypatch, store, method):
-    """Return the list that gets each of a method's results."""
-    results, real = [], getattr(store, method)
+def notes_read(monkeypatch, store):
+    """Return the list that gets each read's notes."""
+    results, real = [], store.notes
 
     def watched(*args, **options):
-        results.append(found := real(*args, **options))
+        results.append(dict(found := real(*args, **options)))
         return found
 
-    monkeypatch.setattr(store, method, watched)
+    monkeypatch.setattr(store, "notes", watched)
     return results
 
 
@@ -62,7 +62,7 @@ def test_a_resume_reads_only_the_large_wakes_that_it_comes_to(rig, any_database,
     task = agent.start()
     for size in sizes:
         assert agent.tasks.wake(task.id, "page", "x" * size, key=str(size))
-    reads = spy(monkeypatch, agent.runtime.store, "notes")
+    reads = notes_read(monkeypatch, agent.runtime.store)
     task = agent.client.send("yes", task=task)
     keys = [notes.event("page", number) for number in (1, 2, 3)]
     assert [name for read in reads for name, _ in notes.of_kind(read, notes.EVENT)] == keys
