@@ -71,8 +71,8 @@ class Job(Struct):
 
     def _sent(self, store: Store, row: TaskRow) -> Sent:
         """Return what the earlier runs sent. If that took many entries, the start will note it."""
-        after, note = self.loaded.saved.seq, self.loaded.notes.get(notes.SENT)
-        sent = decode(note, type=Sent) if note else None
+        after, stored = self.loaded.saved.seq, self.loaded.notes.get(notes.SENT)
+        sent = decode(stored, type=Sent) if stored else None
         if sent is None or sent.after != after or sent.seq > row.seq:
             sent = Sent(after, after)
         sent.add(map(event_in, join_runs(store.log(row, after=sent.seq))))
