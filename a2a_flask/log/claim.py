@@ -106,6 +106,8 @@ class Claim:
         self.owes = False
         #: How many of the turn's branches are blocked until another task moves.
         self.waits_for_tasks = 0
+        #: One for each of its reads of the store that is under way.
+        self.reads: set[object] = set()
         self._first_row = row
         #: The replay for a cleanup shows nothing.
         self._is_mute = row.state.ended
@@ -133,11 +135,15 @@ class Claim:
     def patiently(self, read: Callable[[], T]) -> T:
         """Read from the store, waiting out an outage."""
         self.check()
-        while True:
-            try:
-                return blocking(read)
-            except StoreError:
-                self.sleep(0.25)
+        self.reads.add(token := object())
+        try:
+            while True:
+                try:
+                    return blocking(read)
+                except StoreError:
+                    self.sleep(0.25)
+        finally:
+            self.reads.discard(token)
 
     @contextmanager
     def waiting_for_a_task(self) -> Iterator[None]:

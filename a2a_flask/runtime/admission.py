@@ -75,6 +75,10 @@ class Admission:
                 return set_going
         raise UnavailableError("The conversation is too busy; try again shortly", retry_after=1)
 
+    def refuse_if_down(self) -> None:
+        if self._dispatcher.celery:
+            self._dispatcher.celery.refuse_if_down()
+
     def admit_reply(self, job: Job) -> Callable[[], object] | None:
         """The same for a reply, which no limit holds back."""
         job.label()

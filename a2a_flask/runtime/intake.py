@@ -158,6 +158,9 @@ class Intake:
         # The hooks come before a refusal: they may forbid the skill, or answer the message.
         _screen_once(submission, message)
         answer = submission.answer_directly(message) if submission.answer_directly else None
+        if answer is None:
+            # It may take seconds, in which a later task could come and go before this one.
+            self._admission.refuse_if_down()
         task_id, created = new_id(), now()
         latest = self._latest_in(scope, given) if given.context_id else 0
         if latest and time_of(task_id) <= as_datetime(latest):

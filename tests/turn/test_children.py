@@ -1,13 +1,16 @@
 """``spawn``, ``join`` and ``wait_any``."""
 
 import asyncio
+import itertools
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
 from werkzeug.exceptions import ServiceUnavailable
 
 from a2a_flask import Agent, InvalidParamsError, TaskState, delegate
+from a2a_flask.log import notes
 from a2a_flask.protocol.errors import TaskNotFoundError
 from a2a_flask.runtime import housekeeping
 from a2a_flask.store.records import NEVER, Phase
@@ -296,7 +299,8 @@ def test_a_circle_of_delegations_has_an_end(rig):
     assert (agent.client.send("go").state, len(tasks)) == (TaskState.FAILED, 17)
 
 
-def test_gathered_timeouts_run_at_once(rig):
+@pytest.mark.parametrize("delay", [0, 0.1])
+def test_gathered_timeouts_run_at_once(rig, delay):
     async def handler(turn):
         async def wait(name):
             try:
@@ -306,7 +310,17 @@ def test_gathered_timeouts_run_at_once(rig):
 
         return " ".join(await asyncio.gather(*map(wait, "abc")))
 
-    agent = rig(handler)
-    task = agent.wake(agent.start(), "b", "b")
+    def unevenly_slow():
+        time.sleep(delay * (next(reads) % 3))
+        return clock()
+
+    agent, reads = rig(handler), itertools.count()
+    clock, agent.runtime.store.clock = agent.runtime.store.clock, unevenly_slow
+    task = agent.start()
+    assert (
+        len(notes.read(notes.Workflow, agent.runtime.store.note(task.id, "workflow")).deadlines)
+        == 3
+    )
+    agent.wake(task, "b", "b")
     agent.pass_time(101)
     assert agent.client.get_task(task).text == "late b late"

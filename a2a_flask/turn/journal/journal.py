@@ -282,7 +282,7 @@ class Journal:
         try:
             if any(each.record.branch for each in calls):
                 yield from self._ledgers[self.top].await_calm(
-                    lambda: self.waits[0] is wait, self._ended
+                    lambda: self.waits[0] is wait, self._claim.reads, self._ended
                 )
         except GeneratorExit:
             if not self.is_parked:  # it was canceled, as the loser of a race is

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -158,8 +158,10 @@ class Ledger:
         if call.place:
             call.place.leave()
 
-    def await_calm(self, is_judge: Callable[[], bool], ended: "Future[None]") -> Pausing[None]:
-        """Return once no step runs and no call has come for a moment, or the run has ``ended``."""
+    def await_calm(
+        self, is_judge: Callable[[], bool], reads: Sized, ended: "Future[None]"
+    ) -> Pausing[None]:
+        """Return once no step or read runs and no call has come for a moment, or the run ends."""
         calm = 0
         while calm < _CALM_TICKS and not ended.done():
             seen, judges = self.patience.activity, is_judge()
@@ -167,7 +169,8 @@ class Ledger:
                 return  # the other branches are on the loop that this holds up
             if not ended.done():
                 self.patience.check()
-            calm = calm + 1 if judges and seen == self.patience.activity and not self.running else 0
+            is_calm = seen == self.patience.activity and not (self.running or len(reads))
+            calm = calm + 1 if judges and is_calm else 0
 
     def _key(self, among: Unclaimed, slot: int) -> str:
         return notes.record(among.kind, self.within, among.name, slot)
