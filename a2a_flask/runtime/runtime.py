@@ -160,8 +160,12 @@ class Runtime:
             self.log.watcher.wake_all()
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self.supervisor.claims or self.deliveries.busy)
+
+    @property
     def drained(self) -> bool:
-        return self.drain.over or not (self.supervisor.claims or self.deliveries.busy)
+        return self.drain.over or not self.is_busy
 
     @property
     def dead_loops(self) -> list[str]:

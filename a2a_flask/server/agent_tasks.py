@@ -175,6 +175,19 @@ class AgentTasks:
             row = self._latest(runtime, task_id)
             return read_task(runtime.store, runtime.tasks.cancel(None, row.id))
 
+    def retry(self, task_id: str) -> Task:
+        """Take up a failed task's work, as ``flask a2a retry`` does, and return the new task.
+
+        One that has not failed, or was retried already, raises ``UnsupportedOperationError``.
+        """
+        with self._runtime() as runtime:
+            return read_task(runtime.store, runtime.intake.retry(self._find(runtime, task_id)))
+
+    def is_busy(self) -> bool:
+        """Return whether this process is running a turn or posting a webhook, for any agent."""
+        with self._runtime() as runtime:
+            return runtime.is_busy
+
     def _wait(self, task_id: str, deadline: float, check: Callable[[], None]) -> Task:
         with self._runtime() as runtime:
             runtime.watch()

@@ -2,15 +2,18 @@
 
 import itertools
 import json
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 import click
 
-from ...protocol.errors import TaskNotCancelableError, TaskNotFoundError
+from ...protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundError
 from ...protocol.states import TaskState
 from ...runtime import housekeeping
-from ...store.records import ENDED_PHASES, NEVER, OPEN_PHASES, Phase, now, phases_of
+from ...store.records import ENDED_PHASES, NEVER, OPEN_PHASES, Phase, TaskRow, now
 from ..site import current_site
+from .failures import Cause, Filters, Found, filter_options
 from .group import (
     agent_ids,
     agent_option,
@@ -26,30 +29,49 @@ from .group import (
 )
 
 _COLUMNS = ("id", "state", "updated", "agent", "tenant", "caller")
+_OF_FAILURES = {"exception": "EXCEPTION", "step": "STEP", "retriedAs": "RETRIED AS"}
 
 
 @commands.command()
-@agent_option
-@click.option("--caller", help="Only this caller's.")
+@filter_options
 @click.option("--state", type=click.Choice([s.name for s in TaskState if s], case_sensitive=False))
+@click.option("--by-cause", is_flag=True, help="Count the failed tasks by exception and step.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_option
-def tasks(
-    agent: str | None, caller: str | None, state: str | None, limit: int, as_json: bool
-) -> None:
+def tasks(state: str | None, by_cause: bool, limit: int, as_json: bool, **given: Any) -> None:
     """List tasks, the most recently updated first."""
-    wanted = TaskState[state.upper()] if state else None
-    rows = (
-        row
-        for row in task_rows(agent, phases_of(wanted), caller, newest_first=True)
-        if wanted in (None, row.state)
-    )
-    found = list(map(summary, itertools.islice(rows, limit)))
-    if as_json:
-        print_json(found)
+    filters, wanted = Filters(**given), TaskState[state.upper()] if state else None
+    if by_cause or filters.exception or filters.step:
+        if wanted not in (None, TaskState.FAILED):
+            raise click.UsageError("Only a failed task has an exception, a step or a cause.")
+        wanted = TaskState.FAILED
+    found = filters.tasks(wanted)
+    if by_cause:
+        shown = _causes(found)[:limit]
+        columns = {name: name.upper() for name in (*Cause._fields, "failed", "left", "latest")}
     else:
-        header = ("TASK", *map(str.upper, _COLUMNS[1:]))
-        print_table(header, ([task[column] or "" for column in _COLUMNS] for task in found))
+        shown = [
+            {**summary(row), **cause._asdict(), "retriedAs": retried_as}
+            for row, cause, retried_as in itertools.islice(found, limit)
+        ]
+        columns = {name: name.upper() for name in _COLUMNS} | {"id": "TASK"}
+        columns |= _OF_FAILURES if any(task["state"] == "FAILED" for task in shown) else {}
+    if as_json:
+        print_json(shown)
+    else:
+        cells = (["" if each[name] is None else each[name] for name in columns] for each in shown)
+        print_table(list(columns.values()), cells)
+
+
+def _causes(failures: Iterable[Found]) -> list[dict[str, Any]]:
+    """Return a line for each cause, the one with most tasks left to retry first."""
+    lines: dict[Cause, dict[str, Any]] = {}
+    for each in failures:
+        blank = {"failed": 0, "left": 0, "latest": timestamp(each.row.updated)}
+        line = lines.setdefault(each.cause, {**each.cause._asdict(), **blank})
+        line["failed"] += 1
+        line["left"] += each.is_left
+    return sorted(lines.values(), key=lambda line: (-line["left"], -line["failed"]))
 
 
 @commands.command()
@@ -87,11 +109,42 @@ def cancel(task_id: str) -> None:
 
 
 @commands.command()
-@click.argument("task_id")
-def retry(task_id: str) -> None:
-    """Start a failed task anew, as a new task of its caller, with the steps that had finished."""
-    row = current_site().runtime.intake.retry(find_task(task_id))
-    click.echo(f"Retrying {task_id} as {row.id}.")
+@click.argument("task_id", required=False)
+@filter_options
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def retry(task_id: str | None, yes: bool, **given: Any) -> None:
+    """Start a failed task anew, as a new task of its caller, with the steps that had finished.
+
+    With filters in place of TASK_ID, do that for each that matches and has not been retried.
+    """
+    if bool(task_id) == any(value not in (None, "") for value in given.values()):
+        raise click.UsageError("Give either a task's id or filters, such as --since 2h.")
+    if task_id:
+        row = current_site().runtime.intake.retry(find_task(task_id))
+        click.echo(f"Retrying {task_id} as {row.id}.")
+        return
+    rows = [each.row for each in Filters(**given).tasks(TaskState.FAILED) if each.is_left]
+    click.echo(f"{_counted(len(rows))} to retry.")
+    if rows and (yes or click.confirm("Go on?", abort=True)):
+        _retry_all(rows[::-1])
+
+
+def _retry_all(rows: list[TaskRow]) -> None:
+    intake, refusals = current_site().runtime.intake, {}
+    with click.progressbar(rows, label="Retrying", show_pos=True) as progress:
+        for row in progress:
+            try:
+                intake.retry(row)
+            except A2AError as error:
+                refusals[row.id] = error.message
+    click.echo(f"Retried {_counted(len(rows) - len(refusals))}.")
+    if refusals:
+        print_table(("TASK", "NOT RETRIED, SINCE"), refusals.items())
+        raise click.ClickException("Run this again for the rest. It retries no task twice.")
+
+
+def _counted(count: int) -> str:
+    return f"{count:,} {'task' if count == 1 else 'tasks'}"
 
 
 @commands.command()
@@ -123,7 +176,7 @@ def purge(agent: str | None, days: float | None, caller: str | None, yes: bool) 
 
     delete(Phase.ANSWERED)
     count = sum(map(delete, ENDED_PHASES))
-    click.echo(f"Deleted {count} {'task' if count == 1 else 'tasks'}.")
+    click.echo(f"Deleted {_counted(count)}.")
 
 
 @commands.command()

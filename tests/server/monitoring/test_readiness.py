@@ -8,9 +8,11 @@ import pytest
 import redis
 import requests
 
+from a2a_flask.testing import connect, shutdown
 from tests.support import wire
 from tests.support.celery_app import Broker
 from tests.support.proxy import through
+from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 
 HEALTH = {"A2A_HEALTH_PATH": "/ready"}
@@ -98,3 +100,15 @@ def test_a_worker_that_drains_is_not_ready(start, stage):
     response = probe.getresponse()
     assert (response.status, b"draining" in response.read()) == (503, True)
     probe.close()
+
+
+def test_the_manuals_ping_is_busy_while_a_turn_runs(stack, monkeypatch):
+    page = (ROOT / "docs/hosting.md").read_text()
+    monkeypatch.setenv("FLASK_A2A_DATABASE_URL", "memory://")
+    exec(page.split("```python\n")[1].split("```")[0], names := {"__name__": "worker"})
+    stack.callback(shutdown, app := names["app"])
+    client, http = connect(app), app.test_client()
+    task = client.send("600", wait=False)
+    assert http.get("/ping").json == {"status": "HealthyBusy"}
+    client.cancel(task)
+    eventually(lambda: http.get("/ping").json == {"status": "Healthy"})
