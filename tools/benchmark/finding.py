@@ -36,6 +36,7 @@ def timed(calls, function):
 
 def ended(scope, context_id, text):
     """The change that stores a compacted task."""
+    time.sleep(0.001)  # as the server gives each task of a context a millisecond of its own
     said = Message(role=Role.USER, parts=[Part(text=text)])
     status = TaskStatus(state=TaskState.COMPLETED)
     task = Task(id=new_id(), context_id=context_id, status=status, history=[said])
