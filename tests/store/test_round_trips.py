@@ -130,7 +130,8 @@ def test_reads_and_wakes_that_must_wait_go_together(open_at, url):
     assert count == 4
 
 
-def test_a_group_outlives_a_leader_that_is_killed():
+@pytest.mark.parametrize(("repeatable", "fate"), [(True, type(None)), (False, StoreError)])
+def test_a_group_outlives_a_leader_that_is_killed(repeatable, fate):
     entered, go = threading.Semaphore(0), threading.Event()
 
     def serve(requests):
@@ -140,7 +141,7 @@ def test_a_group_outlives_a_leader_that_is_killed():
             raise KeyboardInterrupt
         return requests
 
-    groups = Groups(serve, 1)
+    groups = Groups(serve, 1, repeatable=repeatable)
     with ThreadPoolExecutor(3) as pool:
         asked = [pool.submit(groups.ask, "first")]
         entered.acquire()
@@ -148,8 +149,21 @@ def test_a_group_outlives_a_leader_that_is_killed():
             asked.append(pool.submit(groups.ask, request))
             eventually(lambda: len(groups._waiting) == len(asked) - 1)
         go.set()
-    assert [type(each.exception()) for each in asked] == [type(None), KeyboardInterrupt, StoreError]
+    assert [type(each.exception()) for each in asked] == [type(None), KeyboardInterrupt, fate]
     assert groups.ask("later") == "later"
+
+
+def test_nobody_waits_for_long_behind_a_query_that_hangs(monkeypatch):
+    monkeypatch.setattr("a2a_flask.store.sql.groups._WAIT_SECONDS", 0.05)
+    entered, go = threading.Event(), threading.Event()
+    groups = Groups(lambda asked: (entered.set(), go.wait(60)) and asked, 1, repeatable=True)
+    with ThreadPoolExecutor() as pool:
+        hanging = pool.submit(groups.ask, "first")
+        entered.wait(60)
+        with pytest.raises(StoreError, match="busy"):
+            groups.ask("second")
+        go.set()
+    assert (hanging.result(), groups.ask("third")) == ("first", "third")
 
 
 def test_a_long_queue_of_writes_is_no_outage(open_at, monkeypatch):

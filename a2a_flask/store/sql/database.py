@@ -34,7 +34,7 @@ class Database:
         # Two pools, so that a flood of reads cannot hold up a commit or a heartbeat.
         self._writers = Pool(dialect, dialect.writers)
         self._readers = Pool(dialect, dialect.readers) if dialect.readers else self._writers
-        self._queries = Groups(self._run_together, dialect.readers)
+        self._queries = Groups(self._run_together, dialect.readers, repeatable=True)
         self._may_migrate = migrate or address.kind == "memory"
         self._checked = False
 

@@ -12,6 +12,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LARGEST_GROUP: Final = 128
+_WAIT_SECONDS: Final = 10
+_CUT_SHORT: Final = StoreError("A query was cut short.")
 
 
 class _Member(Generic[T]):
@@ -27,9 +29,16 @@ class _Member(Generic[T]):
 
 
 class Groups(Generic[T, R]):
-    """Has ``serve`` answer each request. A few callers at a time call it, for all who wait."""
+    """Has ``serve`` answer each request. A few callers at a time call it, for all who wait.
 
-    def __init__(self, serve: Callable[[list[T]], Sequence[R]], at_once: int) -> None:
+    :param repeatable: Whether a request may be served again, if its leader was cut short.
+    """
+
+    def __init__(
+        self, serve: Callable[[list[T]], Sequence[R]], at_once: int, *, repeatable: bool
+    ) -> None:
+        self._repeatable = repeatable
+        self._served = 0
         self._serve = serve
         self._vacancies = at_once
         self._lock = brief_lock()
@@ -45,15 +54,26 @@ class Groups(Generic[T, R]):
                 self._waiting.append(member)
         try:
             if not member.leads:
-                member.told.wait()
+                self._wait(member)
             if member.leads:
                 self._lead(member)
         finally:
             self._leave(member)
+        if member.error is _CUT_SHORT and self._repeatable:
+            return self.ask(request)
         if member.error:
             raise type(member.error)(*member.error.args)
         result: R = member.result
         return result
+
+    def _wait(self, member: _Member[T]) -> None:
+        """A queue that moves is no outage, however long it is."""
+        seen = self._served
+        while not member.told.wait(_WAIT_SECONDS):
+            with self._lock:
+                if seen == (seen := self._served) and member in self._waiting:
+                    self._waiting.remove(member)
+                    raise StoreError("All database connections are busy.")
 
     def _lead(self, leader: _Member[T]) -> None:
         with self._lock:
@@ -63,11 +83,12 @@ class Groups(Generic[T, R]):
             results = self._serve([each.request for each in (leader, *others)])
         except BaseException as error:
             # A timeout or a kill of the leader's own is none of theirs, but may have cut the work.
-            cause = error if isinstance(error, StoreError) else StoreError("A query was cut short.")
+            cause = error if isinstance(error, StoreError) else _CUT_SHORT
             for each in others:
                 each.error = cause
             raise
         else:
+            self._served += 1
             for each, result in zip((leader, *others), results, strict=True):
                 each.result = result
         finally:

@@ -47,7 +47,7 @@ class SqlStore(Store):
         self._database = database = Database(address, lease, migrate=migrate)
         self._tally = tasks.TallyShard(database.dialect)
         self._pruner = Pruner(database)
-        self._wakes = Groups(self._settle_all, 1)
+        self._wakes = Groups(self._settle_all, 1, repeatable=False)
         self.webhooks = SqlWebhooks(database)
         self.leases = SqlLeases(database)
         self.counters = SqlCounters(database)
