@@ -41,3 +41,9 @@ def received(page):
 
 def selected_task(page):
     return page.locator(".selected .id").get_attribute("title").split()[-1]
+
+
+def downloaded(page, name):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=name).click()
+    return download.value.suggested_filename, download.value.path().read_bytes()

@@ -13,6 +13,7 @@ from a2a_flask import ApiKey, Basic, Bearer, Client
 from a2a_flask.protocol import AgentExtension, AgentProvider
 from a2a_flask.protocol.forms import INPUT_EXTENSION
 from tests.server.console.actions import (
+    downloaded,
     expect_bubbles,
     expect_state,
     received,
@@ -24,12 +25,6 @@ from tests.server.console.clerk import MARKUP
 from tests.support.mimic import GATES, mimic
 
 PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
-
-
-def downloaded(page, name):
-    with page.expect_download() as download:
-        page.get_by_role("link", name=name).click()
-    return download.value.suggested_filename, download.value.path().read_bytes()
 
 
 def test_the_card_is_shown_and_its_example_is_sent_with_enter(page, console_of):
