@@ -130,7 +130,7 @@ def test_a_questions_form_comes_back_with_its_values_and_errors_until_it_fits(co
     console.keyboard.type("7")
     field(console, "zip").fill("none")
     console.keyboard.press("Enter")
-    expect(console.locator(".errors")).to_have_text("address.zip is unknown")
+    expect(field(console, "zip")).to_have_accessible_description("is unknown")
 
     console.reload()
     expect(field(console, "zip")).to_have_accessible_description("is unknown")
@@ -172,6 +172,6 @@ def test_a_parked_task_says_what_it_waits_for_and_holds_up_no_other(console, app
     expect(console.locator(".exchange").first).to_contain_text("Approved")
     expect(console.locator(".exchange .wait")).to_have_text(["Waits for login"])
     console.locator(".task", has_text="log in").press("Enter")
-    press(console, "Cancel task")
+    press(console, "Cancel “log in”")
     expect_state(console, "canceled")
     expect(console.locator(".wait")).to_have_count(0)

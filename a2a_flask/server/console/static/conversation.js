@@ -1,4 +1,4 @@
-// The open conversation. Only its selected task has a stream, since a browser allows few.
+// The open conversation, and which of its tasks have a stream.
 
 import { hasCredential } from "./credential.js";
 import { showEvents } from "./events.js";
@@ -11,13 +11,17 @@ import { answering } from "./structured.js";
 import { directAnswers, rememberContext, rememberDirectAnswer, setPlace } from "./tab.js";
 import { BATCH, Transcript } from "./transcript.js";
 
+// A browser has six connections to a server, for all its tabs.
+const MAX_STREAMS = 2;
+
 export class Conversation {
   contextId = "";
   selected = null;
   opening = false;
   #transcript;
   #outbox;
-  #stream = null;
+  /** For each exchange that is followed, what aborts its stream. */
+  #streams = new Map();
   /** The question that the user last turned to; false if they chose to answer none. */
   #chosenQuestion = null;
   #onChange;
@@ -41,7 +45,8 @@ export class Conversation {
   }
 
   get cancelable() {
-    return this.selected?.open ? this.selected : this.question;
+    if (this.selected?.open) return this.selected;
+    return this.exchanges.findLast((each) => each.loaded && each.busy) ?? this.question;
   }
 
   setQuestionsAside() {
@@ -66,17 +71,15 @@ export class Conversation {
 
   select(exchange) {
     if (exchange.asks) this.#chosenQuestion = exchange;
-    if (exchange === this.selected && this.#stream) return this.#onChange();
     this.#mark(exchange);
-    if (!exchange.settled) this.#follow(exchange);
   }
 
   /** Resolves once the agent has accepted the draft. Its answer goes on arriving. */
-  async send(draft) {
+  async send(draft, givenUp) {
     const transcript = this.#transcript;
     const question = draft.answers ? this.question : undefined;
     const sending = new AbortController();
-    const signal = AbortSignal.any([sending.signal, transcript.signal]);
+    const signal = AbortSignal.any([sending.signal, transcript.signal, givenUp]);
     const address = {
       contextId: this.contextId,
       ...(question && { taskId: question.taskId, metadata: answering(question.status) }),
@@ -95,18 +98,18 @@ export class Conversation {
       : this.#addDirectAnswer({ order: transcript.nextOrder, message, entry: first });
     // After a repeat, or an answer given elsewhere, the send's stream does not go on from the log.
     const continues = task && first.id === exchange.lastEventId + 1;
-    if (continues) exchange.take(first);
-    else sending.abort();
+    if (continues) {
+      exchange.take(first);
+      this.#follow(exchange, sending, entries);
+    } else sending.abort();
     if (task && !exchange.loaded) exchange.load(task);
     transcript.draw();
     this.#mark(exchange);
-    if (continues) this.#follow(exchange, sending, entries);
-    else if (!exchange.settled) this.#follow(exchange);
   }
 
-  async cancel() {
+  async cancel({ taskId }) {
     const { signal } = this.#transcript;
-    await this.sync([await call("CancelTask", { id: this.cancelable.taskId }, { signal })]);
+    await this.sync([await call("CancelTask", { id: taskId }, { signal })]);
   }
 
   /** Catch up with those of these tasks that are new to the conversation, or have moved on. */
@@ -116,9 +119,7 @@ export class Conversation {
     for (const task of tasks.filter(({ contextId }) => contextId === this.contextId)) {
       const exchange = this.#transcript.find(task.id);
       if (exchange && !isNewer(task.status, exchange.status)) continue;
-      if (!exchange || exchange !== this.selected)
-        stale.push(exchange ?? this.#transcript.add(task));
-      else if (!this.#stream) this.#follow(exchange);
+      if (!this.#streams.has(exchange)) stale.push(exchange ?? this.#transcript.add(task));
     }
     if (stale.length) await this.#transcript.load(stale);
   }
@@ -132,12 +133,28 @@ export class Conversation {
     if (unlisted.length) await this.#transcript.load(unlisted);
   }
 
+  /** Give the streams to the selected task, then to those that run, then to any that needs its log. */
+  shareStreams() {
+    const latestFirst = this.exchanges.filter(({ loaded }) => loaded).reverse();
+    const candidates = new Set([
+      this.selected,
+      ...latestFirst.filter(({ busy }) => busy),
+      ...latestFirst.filter(({ unordered }) => unordered),
+    ]);
+    const wanted = [...candidates].filter((each) => each && !each.settled).slice(0, MAX_STREAMS);
+    for (const exchange of this.#streams.keys()) if (!wanted.includes(exchange)) this.#drop(exchange);
+    for (const exchange of wanted) if (!this.#streams.has(exchange)) this.#follow(exchange);
+  }
+
   #begin() {
     const pick = (exchange) => {
       this.select(exchange);
       this.#onPick();
     };
-    this.#transcript = new Transcript(pick, this.#onChange);
+    this.#transcript = new Transcript(pick, () => {
+      if (!this.opening) this.shareStreams();
+      this.#onChange();
+    });
     this.#outbox = new Outbox();
     this.#chosenQuestion = null;
     this.contextId = "";
@@ -175,8 +192,6 @@ export class Conversation {
   }
 
   #mark(exchange) {
-    this.#stream?.abort();
-    this.#stream = null;
     this.selected?.element.classList.remove("selected");
     this.selected = exchange;
     if (exchange) {
@@ -185,28 +200,37 @@ export class Conversation {
       setPlace(this.contextId, exchange.taskId);
     }
     showEvents(exchange?.log ?? []);
+    this.shareStreams();
     this.#onChange();
   }
 
-  /** Stream the selected task until it pauses or ends. */
+  #drop(exchange) {
+    this.#streams.get(exchange)?.abort();
+    this.#streams.delete(exchange);
+  }
+
+  /** Stream a task until it pauses or ends. */
   async #follow(exchange, stream = new AbortController(), entries = null) {
-    this.#stream = stream;
+    this.#drop(exchange);
+    this.#streams.set(exchange, stream);
     try {
       for await (const entry of laterEntries(exchange, entries, stream.signal, this.#onChange)) {
         const { status: before, busy: wasBusy } = exchange;
         exchange.take(entry);
-        showEvents(exchange.log);
+        const isSelected = exchange === this.selected;
+        if (isSelected) showEvents(exchange.log);
         if (exchange.status === before || (exchange.busy && wasBusy)) continue;
-        if (exchange.asks && entries) this.#chosenQuestion = exchange;
+        if (exchange.asks && entries && isSelected) this.#chosenQuestion = exchange;
+        this.shareStreams();
         this.#onChange();
-        if (exchange.settled) break;
+        if (stream.signal.aborted) break;
       }
     } catch (error) {
       if (error.reason !== "TASK_NOT_FOUND") return report(error);
       exchange.lose();
       this.#onChange();
     } finally {
-      if (this.#stream === stream) this.#stream = null;
+      if (this.#streams.get(exchange) === stream) this.#streams.delete(exchange);
     }
   }
 }

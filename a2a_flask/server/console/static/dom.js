@@ -18,6 +18,16 @@ export function button(selector, onClick, ...children) {
   return element;
 }
 
+/** For a button whose first click gives it another meaning: a double click is one click. */
+export function clickOnce(element) {
+  element.addEventListener("click", (event) => {
+    if (event.detail < 2) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  });
+  return element;
+}
+
 /** A button that shows a cross, and is read out as `label`. */
 export const cross = (label, onClick) =>
   Object.assign(button("button.quiet", onClick, "×"), { ariaLabel: label, title: label });

@@ -58,6 +58,7 @@ function row({ id, event }) {
   summary.tabIndex = -1;
   const details = el("details", summary);
   details.addEventListener("toggle", () => details.append(json(event)), { once: true });
+  details.addEventListener("toggle", () => details.scrollIntoView({ block: "nearest" }));
   return el("li", details);
 }
 

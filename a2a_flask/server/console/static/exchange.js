@@ -15,6 +15,7 @@ import {
   stateName,
   waitNote,
 } from "./status.js";
+import { withoutFieldErrors } from "./structured.js";
 
 const WITHDRAWN_ARTIFACTS = "urn:a2a-flask:withdrawn-artifacts:v1";
 // The turn is the middle number, whether the id begins with the task's or with "turn".
@@ -31,7 +32,10 @@ export class Exchange {
   /** Whether what is shown is a snapshot that the log has not yet reached. */
   #aheadOfLog = false;
   #messages = new Map();
+  /** For each artifact its bubbles: one more each time that it goes on after a message. */
   #artifacts = new Map();
+  /** The bubbles of artifacts that no message has come after. */
+  #latest = new Set();
   #body = el("div.said");
   #state = el("div.standing");
 
@@ -63,6 +67,12 @@ export class Exchange {
     return !this.#aheadOfLog && !isRunning(this.status);
   }
 
+  /** Whether only the log can tell which of its output came before a reply, and which after. */
+  get unordered() {
+    const replies = this.messages.filter(({ role }) => role === "ROLE_USER").length - 1;
+    return this.#aheadOfLog && replies > 0 && this.#artifacts.size > 0;
+  }
+
   get lastEventId() {
     return this.log.at(-1)?.id ?? 0;
   }
@@ -82,13 +92,13 @@ export class Exchange {
   take(entry) {
     this.loaded = true;
     this.log.push(entry);
-    if (!this.#aheadOfLog) return this.#change(() => this.#apply(entry.event));
+    if (!this.#aheadOfLog) return this.#change(() => this.#apply(entry, this.log.at(-2)));
     const { status } = entry.event.task ?? entry.event.statusUpdate ?? {};
     if (!status || isNewer(this.status, status)) return;
     this.#aheadOfLog = false;
     this.#change(() => {
       this.clear();
-      for (const { event } of this.log) this.#apply(event);
+      this.log.forEach((each, at) => this.#apply(each, this.log[at - 1]));
     });
   }
 
@@ -104,15 +114,17 @@ export class Exchange {
     this.#body.replaceChildren();
     this.#messages.clear();
     this.#artifacts.clear();
+    this.#latest.clear();
   }
 
   say(message) {
     const key = `${message.role} ${message.messageId}`;
     if (this.#messages.has(key)) return;
     this.#messages.set(key, message);
+    this.#latest.clear();
     this.subject ||= gistOf(message);
     const bubble = el(message.role === "ROLE_USER" ? "div.bubble.mine" : "div.bubble.theirs");
-    this.#body.append(appendParts(bubble, message.parts));
+    this.#body.append(appendParts(bubble, withoutFieldErrors(message.parts)));
   }
 
   #change(change) {
@@ -120,8 +132,8 @@ export class Exchange {
     else change();
   }
 
-  #apply({ task, message, statusUpdate, artifactUpdate }) {
-    if (task) this.#showTask(task);
+  #apply({ id, event: { task, message, statusUpdate, artifactUpdate } }, previous) {
+    if (task) this.#showTask(task, previous?.id === id - 1);
     if (message) this.say(message);
     if (artifactUpdate) this.#showArtifact(artifactUpdate.artifact, artifactUpdate.append);
     if (statusUpdate) {
@@ -130,7 +142,8 @@ export class Exchange {
     }
   }
 
-  #showTask({ status, history = [], artifacts = [] }) {
+  /** A snapshot that `followsOn` from the last event has nothing new in the artifacts that are shown. */
+  #showTask({ status, history = [], artifacts = [] }, followsOn = false) {
     const kept = new Set(artifacts.map((artifact) => artifact.artifactId));
     for (const artifactId of this.#artifacts.keys()) {
       if (!kept.has(artifactId)) this.#withdraw(artifactId);
@@ -139,19 +152,22 @@ export class Exchange {
     const earlier = history.filter(({ messageId }) => messageId !== status.message?.messageId);
     for (const item of inOrder(earlier, artifacts)) {
       if ("role" in item) this.say(item);
-      else this.#showArtifact(item, false);
+      else if (!followsOn || !this.#artifacts.has(item.artifactId)) this.#showArtifact(item, false);
     }
     this.#showStatus(status);
   }
 
   #showArtifact({ artifactId, name, parts }, append) {
-    let bubble = this.#artifacts.get(artifactId);
-    if (!bubble) {
-      bubble = this.#body.appendChild(el("div.bubble.theirs.artifact"));
-      this.#artifacts.set(artifactId, bubble);
-      append = false;
+    const bubbles = this.#artifacts.get(artifactId) ?? [];
+    this.#artifacts.set(artifactId, bubbles);
+    const startsOver = !append || !bubbles.length;
+    if (startsOver) bubbles.splice(1).forEach(discard);
+    if (!bubbles.length || (append && !this.#latest.has(bubbles.at(-1)) && parts.some(standsAlone))) {
+      bubbles.push(this.#body.appendChild(el("div.bubble.theirs.artifact")));
+      this.#latest.add(bubbles.at(-1));
     }
-    if (!append) {
+    const bubble = bubbles.at(-1);
+    if (startsOver) {
       releaseFiles(bubble);
       bubble.replaceChildren(...(name ? [el("h3", name)] : []));
     }
@@ -159,11 +175,10 @@ export class Exchange {
   }
 
   #withdraw(artifactId) {
-    const bubble = this.#artifacts.get(artifactId);
-    if (!bubble) return;
+    const bubbles = this.#artifacts.get(artifactId) ?? [];
     this.#artifacts.delete(artifactId);
-    releaseFiles(bubble);
-    bubble.replaceWith(el("p.hint.withdrawn", "A retry withdrew an unfinished answer."));
+    bubbles.at(-1)?.after(el("p.hint.withdrawn", "A retry withdrew an unfinished answer."));
+    bubbles.forEach(discard);
   }
 
   #showStatus(status) {
@@ -177,6 +192,14 @@ export class Exchange {
       ...[badge(status), note, waitNote(status), advice(status)].filter(Boolean),
     );
   }
+}
+
+/** Neither an empty last chunk, nor more bytes of a file. */
+const standsAlone = (part) => part.text !== "" && !("raw" in part && !part.filename);
+
+function discard(bubble) {
+  releaseFiles(bubble);
+  bubble.remove();
 }
 
 function advice(status) {

@@ -37,12 +37,16 @@ function shapeOf({ type, choices, properties, items, prefixItems }, value, depth
   return (schema, place) => single(controlFor(schema, value, place.needed), schema, place);
 }
 
-/** A field's description, and the place for its errors. */
+/** A field's description, and the place for its errors, which last until it is changed. */
 function remarks(described, { description }) {
   const error = el("p.error");
   const element = el("div.remarks", description && el("p.hint", description), error);
   element.id = `remarks-${++count}`;
   described.setAttribute("aria-describedby", element.id);
+  described.addEventListener("input", () => {
+    error.replaceChildren();
+    described.ariaInvalid = null;
+  });
   const blame = (text) => {
     error.append(error.textContent && " ", text);
     described.ariaInvalid = "true";

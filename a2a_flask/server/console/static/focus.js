@@ -54,7 +54,7 @@ export function submitOnEnter(textarea) {
   textarea.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    textarea.form.requestSubmit();
+    if (!event.repeat) textarea.form.requestSubmit();
   });
   return textarea;
 }

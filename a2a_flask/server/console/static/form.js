@@ -17,6 +17,9 @@ export class Form {
   constructor({ schema, value, errors = [] }) {
     this.#schema = schema;
     this.element.addEventListener("input", () => (this.touched = true));
+    this.element.addEventListener("click", ({ target }) => {
+      if (target.matches("button")) this.touched = true;
+    });
     this.#draw(value, false);
     this.blame(errors);
   }
@@ -25,6 +28,10 @@ export class Form {
   get fault() {
     this.read();
     return this.#controls.find((control) => !control.validity.valid);
+  }
+
+  get isBlamed() {
+    return Boolean(this.element.querySelector("[aria-invalid]"));
   }
 
   read() {

@@ -5,6 +5,7 @@ import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { hasCredential, offerSchemes, onCredential, showRefusal } from "./credential.js";
 import { byId } from "./dom.js";
+import { downloadFilesOf } from "./downloads.js";
 import { enterPane, showPane } from "./panes.js";
 import { action, explain, report } from "./problems.js";
 import { call, fetchCard } from "./rpc.js";
@@ -13,14 +14,17 @@ import { place, setPlace } from "./tab.js";
 import { TaskList } from "./tasks.js";
 import { Watch } from "./watch.js";
 
+// No error is longer, so there is no need to read on.
+const ERROR_LENGTH = 4000;
+
 let publicCard = null;
-/** Whether the agent has taken the credential that is in use. */
-let isAccepted = false;
+/** After a change of credential, `{id}` of a task that only the same caller can read. */
+let witness = null;
 /** Whether the conversation that the address names is still to be opened. */
 let isReturning = true;
 
 const conversation = new Conversation(onChange, () => enterPane("events"));
-const composer = new Composer(conversation);
+const composer = new Composer(conversation, confirmCaller);
 const taskList = new TaskList(action(open));
 const watch = new Watch(look, onRefusal);
 
@@ -42,14 +46,15 @@ function useSkill(skill, example) {
 
 /** Bring the page up to date. Returns whether any task is unfinished. */
 async function look({ thorough, signal }) {
+  await confirmCaller(signal);
   if (thorough) await loadCard(signal);
   if (isReturning && !conversation.contextId) returnToPlace();
   await taskList.update(thorough, signal);
-  isAccepted = hasCredential();
   showRefusal();
   const { tasks } = taskList.listing;
   await conversation.sync(tasks);
   if (thorough) await conversation.checkUnlisted(tasks);
+  if (thorough && !conversation.opening) conversation.shareStreams();
   if (!conversation.opening) taskList.fetchSubjects();
   return tasks.some(({ status }) => isOpen(status));
 }
@@ -67,6 +72,7 @@ function returnToPlace() {
 async function loadCard(signal) {
   publicCard = await fetchCard(signal);
   offerSchemes(publicCard);
+  downloadFilesOf(publicCard);
   composer.ready = true;
   composer.update();
   let card = publicCard;
@@ -86,12 +92,33 @@ function onRefusal(error) {
   else if (hasCredential()) showRefusal(explain(error));
 }
 
-/** Nothing of one caller's is left for the next. A draft that was refused may be sent again. */
+/** A new credential may be the same caller's, whose last has expired. Only the agent can tell. */
+function changeCredential() {
+  const id = conversation.exchanges.find(({ taskId }) => taskId)?.taskId;
+  const known = id ?? taskList.listing.tasks[0]?.id;
+  witness = known ? { id: known } : null;
+  showRefusal();
+  if (!witness || !hasCredential()) changeCaller();
+}
+
+async function confirmCaller(signal) {
+  const asked = witness;
+  if (!asked) return;
+  try {
+    await call("GetTask", { ...asked, historyLength: 0 }, { signal, limit: ERROR_LENGTH });
+  } catch (error) {
+    if (error.reason !== "TASK_NOT_FOUND") throw error;
+    if (asked === witness) changeCaller();
+  }
+  if (asked === witness) witness = null;
+}
+
+/** Nothing of one caller's is left for the next, but a draft written before there was any task. */
 function changeCaller() {
   if (conversation.contextId) setPlace();
   conversation.clear();
-  if (isAccepted) composer.clear();
-  isAccepted = false;
+  if (witness) composer.clear();
+  witness = null;
   taskList.clear();
   showRefusal();
   showCard(publicCard, useSkill);
@@ -100,7 +127,7 @@ function changeCaller() {
 
 onCredential(
   action((isAnother) => {
-    if (isAnother) changeCaller();
+    if (isAnother) changeCredential();
     return watch.thoroughly();
   }),
 );
@@ -114,6 +141,7 @@ byId("new").addEventListener(
   action(() => {
     setPlace();
     conversation.clear();
+    composer.clear();
     enterPane("chat");
   }),
 );

@@ -1,6 +1,7 @@
 // The agent's JSON-RPC endpoint, as any client sees it.
 
 import { credentialMode, placeCredential } from "./credential.js";
+import { size } from "./dom.js";
 import { parse } from "./json.js";
 
 // From this file's address and not from the card, which may name another origin.
@@ -68,15 +69,16 @@ export async function* stream(method, params, options) {
   }
 }
 
+/** One of the agent's files, by its path under the endpoint. */
+export async function fetchFile(path) {
+  const response = await ask(path, {});
+  if (!response.ok) await documentOf(response);
+  return { blob: await response.blob().catch(brokenConnection), headers: response.headers };
+}
+
 async function post(method, params, { headers: more, signal }) {
-  const url = new URL(endpoint);
-  const headers = new Headers({
-    "Content-Type": "application/json",
-    "A2A-Version": "1.0",
-    ...more,
-  });
-  if (extensions.size) headers.set("A2A-Extensions", [...extensions].join(","));
-  placeCredential(url, headers);
+  const headers = { "Content-Type": "application/json", "A2A-Version": "1.0", ...more };
+  if (extensions.size) headers["A2A-Extensions"] = [...extensions].join(",");
   const request = {
     jsonrpc: "2.0",
     id: 1,
@@ -84,11 +86,32 @@ async function post(method, params, { headers: more, signal }) {
     params: tenant ? { ...params, tenant } : params,
   };
   const body = JSON.stringify(request);
+  const response = await ask("", { method: "POST", headers, body, signal });
+  if (response.status === 413) throw tooLarge(new Blob([body]).size, await response.text());
+  return response;
+}
+
+async function ask(path, request) {
+  const [url, headers] = [new URL(endpoint), new Headers(request.headers)];
+  placeCredential(url, headers);
+  url.pathname += path;
   // A redirect would carry an API key's header along.
-  const options = { method: "POST", redirect: "manual", credentials: credentialMode(), signal };
-  const response = await fetch(url, { headers, body, ...options }).catch(brokenConnection);
+  const options = { ...request, headers, redirect: "manual", credentials: credentialMode() };
+  const response = await fetch(url, options).catch(brokenConnection);
   if (response.type !== "opaqueredirect") return response;
   throw new RequestError({ message: "The server answered with a redirect. Are you logged in?" });
+}
+
+/** The agent's refusal names its limit, and a proxy's does not. */
+function tooLarge(bytes, refusal) {
+  const limit = Number(/at most (\d+) bytes/.exec(refusal)?.[1]);
+  const taken = limit
+    ? `at most ${size(limit)} (A2A_MAX_BODY_BYTES), which holds about ${size(limit * 0.75)} of files`
+    : "less";
+  const message =
+    `The message is ${size(bytes)} as it is sent, since files grow by a third. ` +
+    `The server takes ${taken}.`;
+  return new RequestError({ message }, 413);
 }
 
 async function documentOf(response, limit = Infinity) {

@@ -67,7 +67,18 @@ export function errorsIn({ data }) {
   return units.map((unit) => ({ keys: keysOf(unit.instanceLocation ?? ""), text: unit.error }));
 }
 
-/** The same for a refused request, whose violations name a part and then a place in its data. */
+/** A question's parts without the errors that its form shows, or the words that repeat them. */
+export function withoutFieldErrors(parts) {
+  const form = parts.findIndex((part) => roleOf(part) === "input_schema");
+  const errors = parts.findIndex((part) => roleOf(part) === "validation_error");
+  if (form < 0 || errors < 0 || !errorsIn(parts[errors]).length) return parts;
+  const repeatsThem = (part, at) => "text" in part && at > form && at === errors - 1;
+  return parts
+    .map((part, at) => (at === errors ? { text: "That answer does not fit." } : part))
+    .filter((part, at) => !repeatsThem(part, at));
+}
+
+/** The errors of a refused request, whose violations name a part and then a place in its data. */
 export function errorsOf({ violations = [] }) {
   return violations.flatMap(({ field, description: text }) => {
     const place = /parts\[\d+\](?:\.data)?[\s:#]*(.*)/s.exec(field)?.[1];
