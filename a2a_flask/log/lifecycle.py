@@ -130,11 +130,13 @@ SUSPECT = Move({_RUNNING},         _WAITING,        _SILENT,    NEW,  KEEP, KEEP
 REPLY   = Move({_PAUSED, _ASKING}, _WAITING,        _SUBMITTED, NEW,  DROP, RESET)
 CANCEL  = Move(OPEN_PHASES,        Phase.ENDED,     _CANCELED,  NEW,  DROP, KEEP)
 # An ended task owes its cleanup. A process tries that, and is done or leaves it for later.
+# One that was canceled in mid-turn may turn out to owe nothing.
 OWE     = Move({Phase.ENDED},      _OWING,          _SILENT,    NEW,  KEEP, KEEP)
 CLEAN   = Move({_OWING},           _CLEANING,       _SILENT,    NEW,  TAKE, KEEP)
 UNDO    = Move({_CLEANING},        _CLEANING,       _SILENT,    KEEP, KEEP, KEEP)
 DEFER   = Move({_OWING, _CLEANING}, _OWING,         _SILENT,    NEW,  DROP, KEEP)
 CLEAR   = Move({_CLEANING},        Phase.ENDED,     _SILENT,    NEW,  DROP, KEEP)
+EXCUSE  = Move({_OWING},           Phase.ENDED,     _SILENT,    NEW,  KEEP, KEEP)
 # Housekeeping folds the log into one entry.
 COMPACT = Move({Phase.ENDED},      Phase.COMPACTED, _SILENT,    NEW,  KEEP, KEEP)
 # fmt: on

@@ -21,6 +21,7 @@ TASK_NAME: Final = "a2a_flask.run_turn"
 #: Of a wake-up: the ``whereabouts`` of its sender's store.
 STORE_HEADER: Final = "a2a_store"
 _MAX_LEASES_BETWEEN_WAKE_UPS: Final = 10
+_FRESH_MILLISECONDS: Final = 250
 
 
 def time_limit(settings: Settings) -> float:
@@ -66,6 +67,10 @@ class CeleryRunner:
         wake = partial(self.wake, row)
         # A process that does not serve, such as a script, may exit as soon as this returns.
         return partial(spawn, wake, "wake-up") if self.loop.running else wake
+
+    def is_fresh(self, row: TaskRow) -> bool:
+        """Whether a waiting turn's wake-up was sent a moment ago."""
+        return 0 <= records.now() - (row.due - self._lease) < _FRESH_MILLISECONDS
 
     def _remind(self) -> None:
         """Repeat wake-ups that may have been lost, less and less often: the queue may be long."""

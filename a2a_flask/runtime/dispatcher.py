@@ -122,12 +122,20 @@ class Dispatcher:
         handler = self._roster.handler_of(row)
         if handler is None:
             return None
-        if row.phase is Phase.OWING or (row.phase is Phase.WAITING and not row.handler):
+        if row.phase is Phase.OWING:
             return self._claim_now(self._roster.labelled(row))
+        # A wake-up that came at once had no queue before it, and so passes nobody.
+        is_fresh = self.celery and self.celery.is_fresh(row) and not handler.concurrency
+        is_first = row.phase is Phase.WAITING and (is_fresh or not row.handler)
+        if is_first and (attempt := self._claim_now(self._roster.labelled(row))):
+            return attempt
         self._queues.look()
         for queue in self._queues.in_order():
             theirs = self._roster.handler_of(queue.last_served)
-            if theirs and theirs.queue == handler.queue and (attempt := self._claim_next(queue)):
+            is_ours = theirs and theirs.queue == handler.queue
+            if is_ours and (
+                attempt := self._claim_next(queue, None if handler.concurrency else row)
+            ):
                 return attempt
         return None
 
@@ -175,10 +183,11 @@ class Dispatcher:
                 return
             queue.last_served = rows[-1]
 
-    def _claim_next(self, queue: Queue) -> Attempt | None:
+    def _claim_next(self, queue: Queue, named: TaskRow | None) -> Attempt | None:
         lanes: set[str] = set()
         while rows := self._queues.next_in(queue, _AT_ONCE):
-            for row in rows:
+            # Its own turn first, if that is about to come: or all workers would race for one.
+            for row in sorted(rows, key=lambda row: row != named or row.lane != rows[0].lane):
                 if self._vacancies(row) <= 0:
                     return None
                 if attempt := self._claim_now(self._roster.labelled(row)):

@@ -158,10 +158,12 @@ class Tasks:
         canceled = lifecycle.CANCEL.apply(row, TaskState.CANCELED)
         message = agent_message(reason, row.context_id, row.id) if reason else None
         entry = status_entry(canceled, message)
-        if notes.owes(self._store.notes(row.id, [notes.WORKFLOW, notes.SAVED])):
+        # A running turn may come to owe something until the very commit.
+        is_running = row.phase is Phase.RUNNING
+        if is_running or self._owes(row):
             canceled = lifecycle.OWE.apply(canceled)
         change = Change.between(row, canceled, entry)
-        if change.timer and row.phase is Phase.RUNNING:
+        if is_running:
             # A step may be about to finish. Its process calls for the cleanup when it has.
             change.timer = Timer(self._log.clock.now() + self._grace, "")
         # Wherever the log ends by then: a turn that streams fast must not outrun a cancel.
@@ -169,8 +171,15 @@ class Tasks:
         head = self._log.commit(change)
         if head is None:
             return None
+        canceled = canceled._replace(seq=head)
+        with suppress(StoreError):  # then a cleanup finds nothing to do
+            if is_running and not self._owes(row):
+                self._log.commit(Change.between(canceled, lifecycle.EXCUSE.apply(canceled)))
         self._log.events.state_changed(canceled)
-        return canceled._replace(seq=head)
+        return canceled
+
+    def _owes(self, row: TaskRow) -> bool:
+        return notes.owes(self._store.notes(row.id, [notes.WORKFLOW, notes.SAVED]))
 
 
 def _wake_note(name: str, value: object, key: str | None) -> bytes:

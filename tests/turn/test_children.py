@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import threading
 import time
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from a2a_flask.runtime import housekeeping
 from a2a_flask.store.records import NEVER, Phase
 from a2a_flask.testing import connect, crash_after_each_step, pass_time
 from tests.support.handlers import Rig
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -297,6 +299,28 @@ def test_a_circle_of_delegations_has_an_end(rig):
     tasks = set()
     agent = rig(lambda turn: tasks.add(turn.task.id) or delegate(turn, agent.client))
     assert (agent.client.send("go").state, len(tasks)) == (TaskState.FAILED, 17)
+
+
+def test_a_step_that_ends_while_a_cancel_is_on_its_way_is_undone_though_its_process_dies(
+    rig, monkeypatch
+):
+    go, booked, undone = threading.Event(), threading.Event(), []
+
+    def handler(turn):
+        go.wait(60)
+        turn.step("book", lambda: "seat", undo=undone.append)
+        booked.set()
+        turn.sleep(60)
+
+    agent = rig(handler, A2A_LEASE_SECONDS=1)
+    task, log = agent.client.send("go", wait=False), agent.runtime.log
+    commit = log.commit
+    monkeypatch.setattr(
+        log, "commit", lambda change: (go.set(), booked.wait(60), commit(change))[2]
+    )
+    monkeypatch.setattr(agent.runtime.supervisor, "_call_for_cleanup", lambda attempt: None)
+    agent.client.cancel(task)
+    assert eventually(lambda: undone) == ["seat"]
 
 
 @pytest.mark.parametrize("delay", [0, 0.1])
