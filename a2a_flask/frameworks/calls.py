@@ -1,11 +1,12 @@
 """One call of a framework's, as a step."""
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 import msgspec
 
-from ..log.transcripts import CONTRIBUTION, Contribution
+from ..log.transcripts import ARGUMENTS, CONTRIBUTION, Contribution
 from ..protocol.messages import THOUGHT, Part
 from ..store.records import digest
 from ..turn.artifacts import ArtifactWriter
@@ -31,6 +32,8 @@ class Work:
         self.input_tokens = self.output_tokens = 0
         self.texts: list[str] = []
         self.changed_context: Members = {}
+        #: A tool's, for the console. They are kept only in debug mode.
+        self.arguments: object = None
         #: Whether it is a tool's, or inside one. What is said there is no answer to the caller.
         self.is_private = is_private
         self._turn = turn
@@ -100,6 +103,8 @@ class FrameworkStep(OwnStep):
         if record.error and self._error:
             masked = self._attempt.envelope.secrets.masked
             record.error["exception"] = errors.flatten(self._error, masked)
+        if work and work.arguments is not None:
+            record.detail[ARGUMENTS] = json.dumps(work.arguments, default=repr, skipkeys=True)
         if work and work.changed_context:
             record.detail["context"] = work.changed_context
         if work and (work.items or work.texts or work.input_tokens or work.output_tokens):

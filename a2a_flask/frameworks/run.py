@@ -210,6 +210,8 @@ class Run:
 
         async def announced() -> T:
             self.announce(call.tool)
+            if self._attempt.app.debug:
+                self._own_work().arguments = call.arguments
             return await function()
 
         key = call.id, call.arguments

@@ -1,7 +1,7 @@
-"""What happened to a task and when, for an operator. It holds nothing that a caller sent or got."""
+"""What happened to a task and when, for an operator."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..protocol.messages import WAITING, Task, TaskStatusUpdateEvent
@@ -13,11 +13,15 @@ from .entries import EPOCH, MILLISECOND, event_in
 
 #: ``at`` in Unix milliseconds, the ``event``, and its details.
 Moment = dict[str, Any]
+#: Gives further details of a step. No others hold anything that a caller sent or got.
+Private = Callable[[notes.Record], dict[str, Any]]
 
 
-def timeline(store: Store, row: TaskRow, stored: dict[str, bytes]) -> list[Moment]:
+def timeline(
+    store: Store, row: TaskRow, stored: dict[str, bytes], private: Private | None = None
+) -> list[Moment]:
     """Return a task's moments in order. Of a compacted task that did not fail, just its end."""
-    moments = [*turns(store, row, stored), *_records(stored)]
+    moments = [*turns(store, row, stored), *_records(stored, private)]
     return sorted(moments, key=lambda moment: moment["at"])
 
 
@@ -48,7 +52,7 @@ def turns(store: Store, row: TaskRow, stored: dict[str, bytes]) -> list[Moment]:
     return moments
 
 
-def _records(stored: dict[str, bytes]) -> Iterator[Moment]:
+def _records(stored: dict[str, bytes], private: Private | None) -> Iterator[Moment]:
     for key, step in notes.records(stored).items():
         if key.startswith(notes.STEP) and step.ended:
             error = "TimeoutError" if step.cut else step.error and step.error["error_type"]
@@ -59,6 +63,7 @@ def _records(stored: dict[str, bytes]) -> Iterator[Moment]:
                 "seconds": (step.ended - step.began) / 1000,
                 "tries": step.tries,
                 **({"error": error} if error else {}),
+                **(private(step) if private else {}),
             }
     for _, note in notes.of_kind(stored, notes.ASK, notes.EVENT):
         ending = json.loads(note)

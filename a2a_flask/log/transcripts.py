@@ -14,6 +14,8 @@ from . import notes
 
 #: In the ``detail`` of a record: a ``Contribution``.
 CONTRIBUTION: Final = "transcript"
+#: And of a tool's call that was made in debug mode: its arguments, as JSON text.
+ARGUMENTS: Final = "arguments"
 
 
 class Contribution(Struct, omit_defaults=True):

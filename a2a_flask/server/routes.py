@@ -100,6 +100,8 @@ def _register(agent: Definition, state: BlueprintSetupState) -> None:
         page = f"/{_one_of('page', ['console'])}"
         rules = [page, f"{page}/", f"/console/{_one_of('asset', console.ASSETS)}"]
         add(rules, "console", console.serve, "GET")
+        calls = [f"/console/{_one_of('name', console.CALLS)}"]
+        add(calls, "console_call", lambda name: console.answer(mount, _the_request(), name), "POST")
     if prefix and len(site.mounts) == 1:
         # In the blueprint, so that its hooks guard this copy of the card too.
         state.url_prefix = None
@@ -184,7 +186,7 @@ def _settle_routing(app: Flask) -> None:
     """
     asked, site = _the_request(), app.extensions[EXTENSION]
     if (endpoint := asked.endpoint or "") in site.endpoints:
-        if endpoint.endswith(".console") and not console.is_on(site):
+        if endpoint.endswith((".console", ".console_call")) and not console.is_on(site, asked):
             asked.url_rule, asked.view_args, asked.routing_exception = None, None, NotFound()
         else:
             _prepare(site, asked)

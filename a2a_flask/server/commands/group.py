@@ -8,7 +8,6 @@ import click
 from flask.cli import AppGroup
 
 from ...log import lineage
-from ...log.entries import as_datetime
 from ...protocol.errors import A2AError, TaskNotFoundError
 from ...store.base import StoreError
 from ...store.records import Phase, TaskRow
@@ -58,23 +57,6 @@ def task_rows(
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def timestamp(milliseconds: int, *, precise: bool = False) -> str:
-    fraction = f".{milliseconds % 1000:03}" if precise else ""
-    return f"{as_datetime(milliseconds):%Y-%m-%dT%H:%M:%S}{fraction}Z"
-
-
-def summary(row: TaskRow) -> dict[str, Any]:
-    return {
-        "id": row.id,
-        "state": row.state.name,
-        "updated": timestamp(row.updated),
-        "agent": row.scope.agent,
-        "tenant": row.scope.tenant or None,
-        "caller": row.scope.caller or None,
-        "contextId": row.context_id,
-    }
 
 
 def print_json(value: object) -> None:

@@ -12,6 +12,7 @@ from ...protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundErr
 from ...protocol.states import TaskState
 from ...runtime import housekeeping
 from ...store.records import ENDED_PHASES, NEVER, OPEN_PHASES, Phase, TaskRow, now
+from ..report import summary, timestamp
 from ..site import current_site
 from .failures import Cause, Filters, Found, filter_options
 from .group import (
@@ -23,9 +24,7 @@ from .group import (
     json_option,
     print_json,
     print_table,
-    summary,
     task_rows,
-    timestamp,
 )
 
 _COLUMNS = ("id", "state", "updated", "agent", "tenant", "caller")

@@ -63,6 +63,31 @@ def load(text: bytes, encoding: str, declared: Callable[[], object]) -> Any:
     return _build(stored, cache(lambda: _mentioned(declared()))) if encoding else stored
 
 
+def readable(text: bytes, encoding: str) -> Any:
+    """Return a stored value as plain JSON, for a person to read. It needs none of its classes."""
+    stored = jsontext.parse(text)
+    return _plain(stored) if encoding == _TAGGED else stored
+
+
+def _plain(stored: Any) -> Any:
+    match stored:
+        case dict():
+            return {key: _plain(member) for key, member in stored.items()}
+        case ["object", _, fields, extra, _]:
+            return _plain(fields) | _plain(extra)
+        case ["enum", _, value, _]:
+            return _plain(value)
+        case ["dict", *pairs]:
+            return {str(_plain(key)): _plain(member) for key, member in pairs}
+        case [tag, *members] if tag in _COLLECTIONS:
+            return list(map(_plain, members))
+        case ["null"]:
+            return None
+        case [tag, *rest]:
+            return rest[0] if len(rest) == 1 else str(_READERS[tag](*rest))
+    return stored
+
+
 def return_type(function: Any) -> object:
     """Return the type of what a function gives, once awaited, or None if that is not known."""
     if isinstance(get_origin(function) or function, type):

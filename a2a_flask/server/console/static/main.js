@@ -12,6 +12,7 @@ import { call, fetchCard } from "./rpc.js";
 import { isOpen } from "./status.js";
 import { place, setPlace } from "./tab.js";
 import { TaskList } from "./tasks.js";
+import { Timeline } from "./timeline.js";
 import { Watch } from "./watch.js";
 
 // No error is longer, so there is no need to read on.
@@ -26,11 +27,13 @@ let isReturning = true;
 const conversation = new Conversation(onChange, () => enterPane("events"));
 const composer = new Composer(conversation, confirmCaller);
 const taskList = new TaskList(action(open));
+const timeline = new Timeline(conversation);
 const watch = new Watch(look, onRefusal);
 
 function onChange() {
   composer.update();
   taskList.reflect(conversation);
+  timeline.reflect();
   watch.soon();
 }
 

@@ -1,6 +1,7 @@
 // The parts of a message or an artifact, as elements.
 
 import { el, json, link, size } from "./dom.js";
+import { appendMarkdown } from "./markdown.js";
 import { errorsIn, roleOf } from "./structured.js";
 
 // Not SVG: opened in a tab of its own, it would run scripts with this origin.
@@ -17,10 +18,19 @@ export function appendParts(container, parts, { chunks = false } = {}) {
     const bare = "raw" in part && (part.mediaType ?? ANY_BYTES) === ANY_BYTES;
     if (bare && shownFiles.has(last)) growFile(last, part);
     else if (!("text" in part) || part.filename) container.append(attachment(part));
-    else if (last?.matches(".text")) last.append(part.text);
-    else if (part.text) container.append(el("p.text", part.text));
+    else if (part.text) appendText(container, last, part);
   }
   return container;
+}
+
+/** The agent's words are Markdown, unless they name another type. A chunk goes by the first. */
+function appendText(container, last, { text, mediaType = "text/markdown" }) {
+  const isMarkdown = container.matches(".theirs") && mediaType.startsWith("text/markdown");
+  const element = last?.matches(".text")
+    ? last
+    : container.appendChild(el(isMarkdown ? "div.text.markdown" : "p.text"));
+  if (element.matches(".markdown")) appendMarkdown(element, text);
+  else element.append(text);
 }
 
 /** A message in a few words. */

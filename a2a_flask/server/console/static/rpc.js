@@ -69,6 +69,13 @@ export async function* stream(method, params, options) {
   }
 }
 
+/** One of the console's own calls, which are no part of the protocol. */
+export async function callConsole(name, params) {
+  const headers = { "Content-Type": "application/json" };
+  const body = JSON.stringify({ ...params, tenant });
+  return (await documentOf(await ask(`console/${name}`, { method: "POST", headers, body }))).result;
+}
+
 /** One of the agent's files, by its path under the endpoint. */
 export async function fetchFile(path) {
   const response = await ask(path, {});

@@ -14,7 +14,7 @@ export const isRunning = (status) => ["submitted", "working"].includes(stateName
 export const isPaused = (status) => stateName(status).endsWith(" required");
 export const isOpen = (status) => isRunning(status) || isPaused(status);
 
-const waitOf = (status) => (isOpen(status) ? status.message?.metadata?.[WAITING] : undefined);
+export const waitOf = (status) => (isOpen(status) ? status.message?.metadata?.[WAITING] : undefined);
 
 /** Whether the task waits for a wake or a time, and not for its caller's next message. */
 export const isParked = (status) =>

@@ -1,0 +1,163 @@
+// The selected task's timeline, from which a developer wakes a wait or retries a failure.
+
+import { commandRow, commandsFor } from "./commands.js";
+import { arrange, button, byId, el, shortId } from "./dom.js";
+import { keepingFocus } from "./focus.js";
+import { parse } from "./json.js";
+import { momentRow } from "./moments.js";
+import { explain } from "./problems.js";
+import { call, callConsole } from "./rpc.js";
+import { badge, GONE, isOpen } from "./status.js";
+
+const IS_DEBUG = document.documentElement.dataset.debug === "true";
+const PAUSE = 1000;
+
+export class Timeline {
+  #conversation;
+  #selectedId = "";
+  #status = null;
+  /** The task that is shown: the selected one, or a relative that was opened from it. */
+  #shownId = "";
+  #looks = 0;
+  #timer;
+  #isActing = false;
+  /** By what each shows, so that an open step and a half-typed value outlast an update. */
+  #drawn = new Map();
+  #heading = el("h2", "Timeline");
+  #moments = el("ol");
+  #problem = Object.assign(el("p.error"), { role: "alert" });
+
+  constructor(conversation) {
+    this.#conversation = conversation;
+  }
+
+  reflect() {
+    const { taskId = "", status } = this.#conversation.selected ?? {};
+    const id = status === GONE ? "" : taskId;
+    if (id === this.#selectedId && status === this.#status) return;
+    this.#status = status;
+    byId("timeline").hidden = !id;
+    if (id !== this.#selectedId) this.#open((this.#selectedId = id));
+    else this.#look();
+  }
+
+  #open(id) {
+    this.#shownId = id;
+    this.#problem.textContent = "";
+    this.#draw(() => []);
+    this.#look();
+  }
+
+  async #look() {
+    clearTimeout(this.#timer);
+    const [id, look] = [this.#shownId, ++this.#looks];
+    if (!id) return;
+    if (!IS_DEBUG) {
+      const commands = commandsFor(id, this.#status);
+      return this.#draw((kept) => commands.map((command) => kept(commandRow, command)));
+    }
+    const again = () => (this.#timer = setTimeout(() => requestAnimationFrame(() => this.#look()), PAUSE));
+    try {
+      const report = await callConsole("timeline", { id });
+      if (look !== this.#looks) return;
+      this.#draw((kept) => this.#rows(report, kept));
+      if (isOpen(report) || report.cleanup) again();
+    } catch (error) {
+      if (look !== this.#looks) return;
+      this.#draw(() => [el("p.hint", explain(error))]);
+      if (error.passing || error.status === 401) again();
+    }
+  }
+
+  #draw(rows) {
+    const [before, drawn] = [this.#drawn, new Map()];
+    const kept = (make, ...facts) => {
+      let key = JSON.stringify(facts);
+      while (drawn.has(key)) key += "+";
+      return drawn.set(key, before.get(key) ?? make(...facts)).get(key);
+    };
+    this.#drawn = drawn;
+    keepingFocus(
+      () => arrange(byId("timeline"), [this.#heading, ...rows(kept).filter(Boolean), this.#problem]),
+      () => byId("timeline"),
+    );
+  }
+
+  #rows(report, kept) {
+    const { id, parent, retryOf, retriedAs, children, waiting, wakes, failure, timeline } = report;
+    const relative = (...facts) => kept((...given) => this.#relative(...given), ...facts);
+    arrange(this.#moments, timeline.map((moment) => kept(momentRow, moment)));
+    return [
+      id !== this.#selectedId && kept(titleRow, id, report.agent, report.state),
+      parent && relative("Parent", parent),
+      retryOf && relative("Retry of", retryOf),
+      this.#moments,
+      ...children.map((child) => relative("Child", child.id, child.state)),
+      waiting && !waiting.name && kept((what) => el("p.wait", `Waits for ${what}`), waiting.for),
+      ...wakes.map((wake) => kept(() => this.#wakeForm(id, wake), id, wake)),
+      failure && kept(failureRow, failure, timeline.findLast((each) => each.error && each.name === failure.step)),
+      retriedAs && relative("Retried as", retriedAs),
+      failure && !parent && !retriedAs && kept(() => this.#retryButton(id), "retry", id),
+    ];
+  }
+
+  #relative(label, id, state) {
+    const open = () => this.#open(id);
+    const element = button("button.quiet.relative", open, `${label} ${shortId(id)}`, state && badge({ state }));
+    return Object.assign(element, { title: id });
+  }
+
+  #wakeForm(id, { name, number }) {
+    const input = Object.assign(el("input"), { placeholder: "JSON, or nothing for null", ariaLabel: `Value for ${name}`, spellcheck: false });
+    const wake = el("button.primary", "Wake");
+    // The second click of two may find the next wait's button in its place.
+    wake.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+    const form = el("form.wake", el("p", "Wake ", el("code", name), " with"), el("div.row", input, wake));
+    form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#act(() => callConsole("wake", { id, name, number, value: valueIn(input.value) }));
+    });
+    return form;
+  }
+
+  #retryButton(id) {
+    const retry = async () => {
+      const task = await call("GetTask", { id: await callConsole("retry", { id }), historyLength: 0 });
+      if (task.contextId !== this.#conversation.contextId) return;
+      await this.#conversation.sync([task]);
+      await this.#conversation.open(task.contextId, task.id);
+    };
+    return button("button.primary", ({ detail }) => detail > 1 || this.#act(retry), "Retry");
+  }
+
+  async #act(perform) {
+    if (this.#isActing) return;
+    this.#isActing = true;
+    this.#problem.textContent = "";
+    try {
+      await perform();
+    } catch (error) {
+      this.#problem.textContent = explain(error);
+      this.#problem.scrollIntoView({ block: "nearest" });
+    }
+    this.#isActing = false;
+    this.#look();
+  }
+}
+
+function valueIn(text) {
+  try {
+    return text.trim() ? parse(text) : null;
+  } catch {
+    throw new Error('That is not JSON. Write it as in {"approved": true} or "yes".');
+  }
+}
+
+const titleRow = (id, agent, state) =>
+  el("p.row", el("code.gap", `${agent} ${shortId(id)}`), badge({ state }));
+
+function failureRow({ exception, step, message }, raised) {
+  if (!exception) return el("p.error", message ?? "It failed.");
+  const where = step && [" in step ", el("code", step)];
+  return el("p.error", el("code", exception), where, raised?.message && `: ${raised.message}`);
+}
