@@ -9,6 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from a2a_flask import Agent, Bearer
+from a2a_flask.frameworks.approval import ToolCall
+from a2a_flask.frameworks.run import adapt
 from tests.server.console.actions import expect_state, say, selected_task, use_token
 from tests.support.waiting import eventually
 
@@ -146,6 +148,28 @@ def test_the_calls_are_the_callers_own_and_a_repeat_changes_nothing(make_app, ag
     shown = app.test_cli_runner().invoke(args=["a2a", "show", task["id"], "--json"]).output
     assert "quote" in shown
     assert "result" not in shown
+
+
+def test_a_frameworks_calls_have_their_tokens_and_arguments(make_app):
+    async def drive(run):
+        async def work():
+            run.count(7, 3)
+
+        await run.model(work)
+        await run.tool(ToolCall("1", "trains", {"to": "Bodø"}), work)
+
+    agent = Agent("Trips", "Books trips.")
+    agent.handler(adapt("plain", drive))
+    app = make_app(agent, DEBUG=True, A2A_DATABASE_URL="memory://")
+    with app.app_context():
+        task = {"id": agent.tasks.submit("go").id}
+    eventually(lambda: post(app, "timeline", task).json["result"]["state"] == "COMPLETED")
+
+    moments = post(app, "timeline", task).json["result"]["timeline"]
+
+    steps = {each["name"]: each for each in moments if each["event"] == "step"}
+    assert steps["model"]["tokens"] == {"input": 7, "output": 3}
+    assert steps["tool trains"]["arguments"] == '{\n  "to": "Bodø"\n}'
 
 
 def test_a_streamed_answer_is_markdown_that_loads_and_runs_nothing(debugged):

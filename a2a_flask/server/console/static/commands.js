@@ -19,7 +19,7 @@ export function commandsFor(taskId, status) {
 }
 
 export function commandRow(command) {
-  const code = el("code", command);
+  const code = Object.assign(el("code", command), { title: command });
   // A page on plain HTTP has no clipboard, and leaves the command selected.
   const copy = () => {
     getSelection().selectAllChildren(code);

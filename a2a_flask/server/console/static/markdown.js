@@ -47,7 +47,9 @@ class MarkdownText {
 
   async parse() {
     const text = this.#source.slice(0, MOST_CHARACTERS).replace(/[\ud800-\udbff]$/, "");
-    const parsed = await callConsole("markdown", { text });
+    // If this fails it stays readable, and the page's other calls say what is wrong.
+    const parsed = await callConsole("markdown", { text }).catch(() => null);
+    if (!parsed) return;
     // A block that is unchanged stays, and so does a selection in it.
     const blocks = parsed.map((pieces, at) => {
       const drawn = this.#blocks[at];
@@ -55,7 +57,9 @@ class MarkdownText {
     });
     for (const [at, old] of this.#blocks.entries()) if (old !== blocks[at]) old.node.remove();
     for (const [at, { node }] of blocks.entries()) {
-      if (!node.parentNode) at ? blocks[at - 1].node.after(node) : this.#element.prepend(node);
+      if (node.parentNode === this.#element) continue;
+      if (at) blocks[at - 1].node.after(node);
+      else this.#element.prepend(node);
     }
     this.#blocks = blocks;
     const last = [...this.#element.querySelectorAll("p, li, pre, h4, td")].at(-1);
@@ -74,8 +78,7 @@ async function parseStale() {
     const began = performance.now();
     for (const text of [...stale]) {
       stale.delete(text);
-      // It stays readable as plain text, and the page's other calls say what is wrong.
-      await text.parse().catch(() => {});
+      await text.parse();
     }
     const pause = Math.max(SHORTEST_PAUSE, 2 * (performance.now() - began));
     await new Promise((resume) => setTimeout(resume, Math.min(pause, 2000)));

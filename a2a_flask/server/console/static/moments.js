@@ -9,8 +9,9 @@ export function momentRow(moment) {
   const time = el("time", new Date(at).toLocaleTimeString([], CLOCK));
   Object.assign(time, { dateTime: at, title: at });
   if (event === "step") return el("li.moment", step(time, moment));
-  const words = el("span", event, name && [event === "waiting" ? " for " : " by ", el("code", name)]);
-  return el("li.moment", el("div.row", time, words, attempt > 1 && el("span.hint", `attempt ${attempt}`)));
+  const named = name && [event === "woken" ? " by " : " for ", el("code", name)];
+  const again = attempt > 1 && el("span.hint", `attempt ${attempt}`);
+  return el("li.moment", el("div.row", time, el("span", event, named), again));
 }
 
 function step(time, { name, seconds, tries, tokens, error, message, arguments: given, result }) {
@@ -28,5 +29,6 @@ function step(time, { name, seconds, tries, tokens, error, message, arguments: g
   );
   const part = (label, text) => (text ? [el("p", label), el("pre.json", text)] : []);
   const raised = error && [error, message].filter(Boolean).join(": ");
-  return el("details", summary, part("Arguments", given), part("Result", result), part("Raised", raised));
+  const parts = [part("Arguments", given), part("Result", result), part("Raised", raised)];
+  return el("details", summary, ...parts);
 }

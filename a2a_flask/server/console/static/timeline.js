@@ -1,7 +1,7 @@
 // The selected task's timeline, from which a developer wakes a wait or retries a failure.
 
 import { commandRow, commandsFor } from "./commands.js";
-import { arrange, button, byId, el, shortId } from "./dom.js";
+import { arrange, button, byId, clickOnce, el, shortId } from "./dom.js";
 import { keepingFocus } from "./focus.js";
 import { parse } from "./json.js";
 import { momentRow } from "./moments.js";
@@ -23,12 +23,13 @@ export class Timeline {
   #isActing = false;
   /** By what each shows, so that an open step and a half-typed value outlast an update. */
   #drawn = new Map();
-  #heading = el("h2", "Timeline");
+  #heading = el("h2", IS_DEBUG ? "Timeline" : "Commands");
   #moments = el("ol");
   #problem = Object.assign(el("p.error"), { role: "alert" });
 
   constructor(conversation) {
     this.#conversation = conversation;
+    this.#open("");
   }
 
   reflect() {
@@ -36,7 +37,6 @@ export class Timeline {
     const id = status === GONE ? "" : taskId;
     if (id === this.#selectedId && status === this.#status) return;
     this.#status = status;
-    byId("timeline").hidden = !id;
     if (id !== this.#selectedId) this.#open((this.#selectedId = id));
     else this.#look();
   }
@@ -44,7 +44,7 @@ export class Timeline {
   #open(id) {
     this.#shownId = id;
     this.#problem.textContent = "";
-    this.#draw(() => []);
+    this.#draw(() => [!id && el("p.hint", "Select a task.")]);
     this.#look();
   }
 
@@ -56,7 +56,9 @@ export class Timeline {
       const commands = commandsFor(id, this.#status);
       return this.#draw((kept) => commands.map((command) => kept(commandRow, command)));
     }
-    const again = () => (this.#timer = setTimeout(() => requestAnimationFrame(() => this.#look()), PAUSE));
+    // A hidden tab gets no frames, and so asks nothing.
+    const whenVisible = () => requestAnimationFrame(() => this.#look());
+    const again = () => (this.#timer = setTimeout(whenVisible, PAUSE));
     try {
       const report = await callConsole("timeline", { id });
       if (look !== this.#looks) return;
@@ -77,8 +79,9 @@ export class Timeline {
       return drawn.set(key, before.get(key) ?? make(...facts)).get(key);
     };
     this.#drawn = drawn;
+    const children = [this.#heading, this.#problem, ...rows(kept).filter(Boolean)];
     keepingFocus(
-      () => arrange(byId("timeline"), [this.#heading, ...rows(kept).filter(Boolean), this.#problem]),
+      () => arrange(byId("timeline"), children),
       () => byId("timeline"),
     );
   }
@@ -86,33 +89,38 @@ export class Timeline {
   #rows(report, kept) {
     const { id, parent, retryOf, retriedAs, children, waiting, wakes, failure, timeline } = report;
     const relative = (...facts) => kept((...given) => this.#relative(...given), ...facts);
-    arrange(this.#moments, timeline.map((moment) => kept(momentRow, moment)));
+    const raised = timeline.findLast(({ error, name }) => error && name === failure?.step);
+    const moments = timeline.map((moment) => kept(momentRow, moment));
+    arrange(this.#moments, moments);
     return [
       id !== this.#selectedId && kept(titleRow, id, report.agent, report.state),
       parent && relative("Parent", parent),
       retryOf && relative("Retry of", retryOf),
-      this.#moments,
-      ...children.map((child) => relative("Child", child.id, child.state)),
       waiting && !waiting.name && kept((what) => el("p.wait", `Waits for ${what}`), waiting.for),
       ...wakes.map((wake) => kept(() => this.#wakeForm(id, wake), id, wake)),
-      failure && kept(failureRow, failure, timeline.findLast((each) => each.error && each.name === failure.step)),
+      failure && kept(failureRow, failure, raised),
       retriedAs && relative("Retried as", retriedAs),
       failure && !parent && !retriedAs && kept(() => this.#retryButton(id), "retry", id),
+      this.#moments,
+      ...children.map((child) => relative("Child", child.id, child.state)),
     ];
   }
 
   #relative(label, id, state) {
-    const open = () => this.#open(id);
-    const element = button("button.quiet.relative", open, `${label} ${shortId(id)}`, state && badge({ state }));
+    const content = [`${label} ${shortId(id)}`, state && badge({ state })];
+    const element = button("button.quiet.relative", () => this.#open(id), content);
     return Object.assign(element, { title: id });
   }
 
   #wakeForm(id, { name, number }) {
-    const input = Object.assign(el("input"), { placeholder: "JSON, or nothing for null", ariaLabel: `Value for ${name}`, spellcheck: false });
-    const wake = el("button.primary", "Wake");
-    // The second click of two may find the next wait's button in its place.
-    wake.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-    const form = el("form.wake", el("p", "Wake ", el("code", name), " with"), el("div.row", input, wake));
+    const input = Object.assign(el("input"), {
+      placeholder: "JSON, or nothing for null",
+      ariaLabel: `Value for ${name}`,
+      spellcheck: false,
+    });
+    const wake = clickOnce(el("button.primary", "Wake"));
+    const awaited = el("p.wait", "Waits for ", el("code", name));
+    const form = el("form.wake", awaited, el("div.row", input, wake));
     form.addEventListener("submit", (event) => {
       event.preventDefault();
       this.#act(() => callConsole("wake", { id, name, number, value: valueIn(input.value) }));
@@ -122,12 +130,14 @@ export class Timeline {
 
   #retryButton(id) {
     const retry = async () => {
-      const task = await call("GetTask", { id: await callConsole("retry", { id }), historyLength: 0 });
+      const task = await call("GetTask", { id: await callConsole("retry", { id }) });
       if (task.contextId !== this.#conversation.contextId) return;
       await this.#conversation.sync([task]);
       await this.#conversation.open(task.contextId, task.id);
     };
-    return button("button.primary", ({ detail }) => detail > 1 || this.#act(retry), "Retry");
+    const element = clickOnce(el("button.primary", "Retry"));
+    element.addEventListener("click", () => this.#act(retry));
+    return element;
   }
 
   async #act(perform) {
@@ -156,8 +166,9 @@ function valueIn(text) {
 const titleRow = (id, agent, state) =>
   el("p.row", el("code.gap", `${agent} ${shortId(id)}`), badge({ state }));
 
-function failureRow({ exception, step, message }, raised) {
+function failureRow({ exception, step, message, reference }, raised) {
   if (!exception) return el("p.error", message ?? "It failed.");
   const where = step && [" in step ", el("code", step)];
-  return el("p.error", el("code", exception), where, raised?.message && `: ${raised.message}`);
+  const text = raised?.message ?? (!reference && message);
+  return el("p.error", el("code", exception), where, text && `: ${text}`);
 }
