@@ -174,6 +174,20 @@ def test_an_answer_that_goes_on_after_a_question_is_shown_after_it(console):
     expect_bubbles(console, [*said, "hello", "hello"])
 
 
+def test_with_its_events_gone_that_answer_is_shown_whole_after_the_question(page, serve, make_app):
+    app = make_app(till(), A2A_CONSOLE=True, A2A_RESUME_SECONDS=0)
+    page.goto(f"{serve(app)}/console")
+    use_token(page, "ann")
+    say(page, "story", until="input required")
+    say(page, "Bo")
+    app.extensions["a2a_flask"].runtime.tidy()
+
+    page.reload()
+    use_token(page, "ann")
+    expect(page.locator("#events code")).to_have_text(["task"])
+    expect_bubbles(page, ["story", "Who?", "Bo", "Intro. Got Bo."])
+
+
 def test_a_file_is_fetched_with_the_credential_which_no_other_link_gets(console, requests_made):
     say(console, "receipt")
     assert downloaded(console, "kvittering å.txt") == ("kvittering å.txt", b"paid")

@@ -159,7 +159,7 @@ export class Composer {
       const isUnanswered = !skill && form && !form.touched;
       if (form && !(isUnanswered && parts.length)) {
         if (form.fault) return form.fault.reportValidity();
-        if (isUnanswered && !isByButton) throw new Error("To send the form as it is, press Answer.");
+        if (isUnanswered && !isByButton) throw new Error("Press Answer to send the form as it is.");
         parts.push(input.toPart(form.read() ?? null));
       }
       if (!parts.length) return;

@@ -133,7 +133,7 @@ export class Conversation {
     if (unlisted.length) await this.#transcript.load(unlisted);
   }
 
-  /** Give the streams to the selected task, then to those that run, then to any that needs its log. */
+  /** Streams go to the selected task, then to those that run, then to any that needs its log. */
   shareStreams() {
     const latestFirst = this.exchanges.filter(({ loaded }) => loaded).reverse();
     const candidates = new Set([
@@ -142,7 +142,9 @@ export class Conversation {
       ...latestFirst.filter(({ unordered }) => unordered),
     ]);
     const wanted = [...candidates].filter((each) => each && !each.settled).slice(0, MAX_STREAMS);
-    for (const exchange of this.#streams.keys()) if (!wanted.includes(exchange)) this.#drop(exchange);
+    for (const exchange of this.#streams.keys()) {
+      if (!wanted.includes(exchange)) this.#drop(exchange);
+    }
     for (const exchange of wanted) if (!this.#streams.has(exchange)) this.#follow(exchange);
   }
 

@@ -142,7 +142,7 @@ export class Exchange {
     }
   }
 
-  /** A snapshot that `followsOn` from the last event has nothing new in the artifacts that are shown. */
+  /** A snapshot that `followsOn` from the last event adds nothing to the artifacts in view. */
   #showTask({ status, history = [], artifacts = [] }, followsOn = false) {
     const kept = new Set(artifacts.map((artifact) => artifact.artifactId));
     for (const artifactId of this.#artifacts.keys()) {
@@ -150,7 +150,7 @@ export class Exchange {
     }
     // The agent's last words come after its artifacts.
     const earlier = history.filter(({ messageId }) => messageId !== status.message?.messageId);
-    for (const item of inOrder(earlier, artifacts)) {
+    for (const item of inOrder(earlier, artifacts, status)) {
       if ("role" in item) this.say(item);
       else if (!followsOn || !this.#artifacts.has(item.artifactId)) this.#showArtifact(item, false);
     }
@@ -162,7 +162,8 @@ export class Exchange {
     this.#artifacts.set(artifactId, bubbles);
     const startsOver = !append || !bubbles.length;
     if (startsOver) bubbles.splice(1).forEach(discard);
-    if (!bubbles.length || (append && !this.#latest.has(bubbles.at(-1)) && parts.some(standsAlone))) {
+    const resumes = append && !this.#latest.has(bubbles.at(-1)) && parts.some(standsAlone);
+    if (!bubbles.length || resumes) {
       bubbles.push(this.#body.appendChild(el("div.bubble.theirs.artifact")));
       this.#latest.add(bubbles.at(-1));
     }
@@ -212,14 +213,21 @@ function advice(status) {
  * A snapshot's messages and artifacts as they happened. It keeps the two apart, but the id that the
  * server gives an artifact names its turn, and each turn begins with a message of the caller's.
  */
-function inOrder(history, artifacts) {
+function inOrder(history, artifacts, status) {
   const turnOf = ({ artifactId }) => Number(ARTIFACT_ID.exec(artifactId)?.[1]);
   const rest = [...artifacts];
+  const turns = history.filter(({ role }) => role === "ROLE_USER").length;
+  const isSilent =
+    stateName(status) === "completed" &&
+    !status.message &&
+    !artifacts.some((each) => turnOf(each) === turns);
+  // A last turn with nothing of its own went on with the answer that an earlier one began.
+  const continued = isSilent && rest.length && !rest.at(-1).name ? rest.splice(-1) : [];
   let turn = 0;
   const ordered = history.flatMap((message) => {
     if (message.role !== "ROLE_USER") return [message];
     turn += 1;
     return [message, ...rest.splice(0, rest.findLastIndex((each) => turnOf(each) === turn) + 1)];
   });
-  return [...ordered, ...rest];
+  return [...ordered, ...rest, ...continued];
 }

@@ -113,7 +113,7 @@ async function ask(path, request) {
 function tooLarge(bytes, refusal) {
   const limit = Number(/at most (\d+) bytes/.exec(refusal)?.[1]);
   const taken = limit
-    ? `at most ${size(limit)} (A2A_MAX_BODY_BYTES), which holds about ${size(limit * 0.75)} of files`
+    ? `at most ${size(limit)} (A2A_MAX_BODY_BYTES), or about ${size(limit * 0.75)} of files`
     : "less";
   const message =
     `The message is ${size(bytes)} as it is sent, since files grow by a third. ` +
