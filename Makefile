@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: test quick test-slow demo bench
+.PHONY: test quick test-slow docs demo bench
 
 test: $(VENV)/bin/uv
 	$(VENV)/bin/tox run-parallel --parallel all --parallel-live
@@ -12,6 +12,9 @@ quick: $(VENV)/bin/uv
 test-slow: $(VENV)/bin/uv
 	$(VENV)/bin/tox -e slow
 	$(VENV)/bin/tox -e frameworks -- -m slow
+
+docs: $(VENV)/bin/uv
+	$(VENV)/bin/tox -e docs
 
 bench: $(VENV)/bin/uv
 	$(VENV)/bin/tox -e bench

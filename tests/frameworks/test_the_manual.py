@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from a2a_flask import TaskState
+from a2a_flask import Agent, TaskState
 from a2a_flask.testing import connect, pass_time, shutdown
 from tests.support.servers import ROOT
 
@@ -50,3 +50,12 @@ def test_an_adapter_of_ones_own_remembers(page, model, make_app):
     first = client.send(script())
     assert [client.send(text := script(), context_id=first.context_id).text] == model.answers[text]
     assert first.text in model.seen(text)
+
+
+def test_the_readmes_agent_answers(model, make_app, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "test-key")
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    exec(blocks[1], names := {"Agent": Agent})
+    client = connect(make_app(names["desk"], A2A_DATABASE_URL="memory://"))
+    assert [client.send(text := script()).text] == model.answers[text]

@@ -13,8 +13,9 @@ from a2a_flask.testing import connect
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(ROOT.glob("docs/*.md"))
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-#: The code of frameworks.md is run by tests/frameworks, in an environment of its own.
-WITH_CODE = [p for p in PAGES if CODE.search(p.read_text()) and p.name != "frameworks.md"]
+#: tests/frameworks and test_tutorial.py run the code of these.
+RUN_ELSEWHERE = ("frameworks.md", "tutorial.md")
+WITH_CODE = [p for p in PAGES if CODE.search(p.read_text()) and p.name not in RUN_ELSEWHERE]
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda p: p.name)
@@ -50,9 +51,9 @@ def test_the_readme_links_every_page():
 
 
 def test_the_readmes_workflow_runs(make_app):
-    """Its other blocks are run by tests/project/packaging, from the wheel."""
+    """Its other blocks are run by tests/frameworks, and by tests/project/packaging."""
     names = {"Agent": Agent, "Turn": Turn}
-    exec(CODE.findall((ROOT / "README.md").read_text())[1], names)
+    exec(CODE.findall((ROOT / "README.md").read_text())[2], names)
     app = make_app(names["refunds"], A2A_DATABASE_URL="memory://")
     with app.app_context(), connect(app) as client:
         task = client.send("B-42", wait=False)

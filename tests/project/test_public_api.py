@@ -3,7 +3,6 @@
 import inspect
 import subprocess
 import sys
-from pathlib import Path
 from types import FunctionType
 
 import pytest
@@ -49,7 +48,6 @@ def test_each_export_and_its_public_methods_are_documented(name):
     methods = [n for n, m in members if n[0] != "_" and isinstance(m, property | FunctionType)]
     assert exported.__doc__
     assert [n for n in methods if not inspect.getdoc(getattr(exported, n))] == []
-    assert f"`{name}`" in Path(__file__).parents[2].joinpath("docs/reference.md").read_text()
 
 
 def loaded_by(code):

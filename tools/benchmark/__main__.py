@@ -91,7 +91,8 @@ def run(name, sizes):
 
 def main():
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"by default all: {', '.join(ROWS)}")
+    rows_help = f"by default all, or with --write those of the docs: {', '.join(ROWS)}"
+    parser.add_argument("rows", nargs="*", help=rows_help)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="tiny sizes, to see that it works")
     mode.add_argument("--write", action="store_true", help="update these rows in the docs")
@@ -104,10 +105,10 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     print(machine.description(), report.table_line(report.HEADINGS), sep="\n")
     failed = []
-    for name in options.rows or ROWS:
+    for name in options.rows or (report.SHOWN if options.write else ROWS):
         result = run(name, QUICK if options.quick else FULL)
         if result and options.write:
-            report.write(ROOT / "docs", ROWS, name, result)
+            report.write(ROOT / "docs/performance.md", name, result)
         if result and result.failed:
             failed.append(name)
     return f"Failed: {', '.join(failed)}" if failed else 0

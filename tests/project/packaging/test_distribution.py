@@ -78,6 +78,7 @@ def test_the_readmes_client_and_command_call_the_readmes_server(python, readme_s
 
 
 def test_the_readmes_code_passes_strict_mypy_against_the_wheel(python, tmp_path):
-    (tmp_path / "readme.py").write_text("\n".join(README_BLOCKS), "utf-8")
+    without_a_framework = (block for block in README_BLOCKS if "pydantic_ai" not in block)
+    (tmp_path / "readme.py").write_text("\n".join(without_a_framework), "utf-8")
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", python]
     assert "no issues found in 1 source file" in run(*mypy, "readme.py", cwd=tmp_path)
