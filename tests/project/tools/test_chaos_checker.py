@@ -9,6 +9,7 @@ import pytest
 from a2a_flask import Client, TaskState
 from a2a_flask.log import notes
 from a2a_flask.protocol.fold import fold
+from a2a_flask.runtime.tasks import Tasks
 from a2a_flask.store import open_store
 from a2a_flask.store.address import Address
 from a2a_flask.store.records import Phase
@@ -67,8 +68,8 @@ def forget_steps(monkeypatch):
 
 
 def take_every_wake(monkeypatch):
-    settle = SqlStore.settle
-    monkeypatch.setattr(SqlStore, "settle", lambda *arguments: settle(*arguments) or True)
+    keep = Tasks._keep_wake
+    monkeypatch.setattr(Tasks, "_keep_wake", lambda *arguments: keep(*arguments) or True)
 
 
 def drop_a_wake(monkeypatch):
