@@ -51,7 +51,9 @@ def connect(
 ) -> Client:
     """A ``Client`` whose requests go straight to the app.
 
-    The app needs a store of the test's own, such as ``A2A_DATABASE_URL = "memory://"``.
+    The app needs a store of the test's own, such as ``A2A_DATABASE_URL = "memory://"``. Like
+    ``pass_time`` and ``crash_after_each_step``, this refuses the default store in the usual
+    instance folder, and any store that a server without ``TESTING`` served before the tests began.
 
     :param agent: Which of the app's agents; by default the one whose card is at the root.
     :param caller: Be this caller, with no credential and without asking ``authenticate``.

@@ -8,7 +8,7 @@ Call it:   a2a-flask chat http://localhost:8000      and say: Oslo
 
 from flask import Flask
 
-from a2a_flask import Agent, AgentSkill, Completed, InputRequired, Part
+from a2a_flask import Agent, AgentSkill, Completed, Part
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
@@ -22,18 +22,13 @@ agent = Agent(
 
 @agent.handler
 def book(turn):
-    trip, said = turn.memory, turn.text.strip()
-    if "city" not in trip:
-        trip["city"] = said
-        return InputRequired("Which day?")
-    if "day" not in trip:
-        if said.title() not in DAYS:
-            return InputRequired("Please name a day of the week.")
-        trip["day"] = said.title()
-        return InputRequired(f"Book {trip['city']} on {trip['day']}? (yes or no)")
-    if said.lower() != "yes":
+    city = turn.text.strip()
+    day = turn.ask("Which day?").text.strip().title()
+    while day not in DAYS:
+        day = turn.ask("Please name a day of the week.").text.strip().title()
+    if turn.ask(f"Book {city} on {day}? (yes or no)").text.strip().lower() != "yes":
         return Completed("Nothing was booked.")
-    return [Part(text=f"Booked {trip['city']} on {trip['day']}."), Part(data=trip)]
+    return [Part(text=f"Booked {city} on {day}."), Part(data={"city": city, "day": day})]
 
 
 app = Flask(__name__)

@@ -3,6 +3,9 @@
 Run it:  python -m examples.survival
 """
 
+import os
+import time
+
 from flask import Flask
 
 from a2a_flask import Agent, Client, Completed
@@ -13,15 +16,19 @@ STEPS = 12
 agent = Agent("Long job", "Works through a job, step by step.")
 
 
+def do_part(number):
+    time.sleep(0.4)
+    return os.getpid()
+
+
 @agent.handler(retries=3)
 def work(turn):
-    # A retry starts with the memory and the artifacts of the last checkpoint.
-    for step in range(turn.memory.get("done", 0) + 1, STEPS + 1):
-        turn.sleep(0.4)
-        turn.artifact(f"Step {step} of {STEPS}")
-        turn.memory["done"] = step
-        turn.checkpoint()
-    return Completed(f"Finished on attempt {turn.attempt}.")
+    workers = set()
+    for number in range(1, STEPS + 1):
+        # After a crash, a finished step returns its saved result, and its artifact is not resent.
+        workers.add(turn.step("part", do_part, number))
+        turn.artifact(f"Step {number} of {STEPS}")
+    return Completed(f"Finished by {len(workers)} processes.")
 
 
 app = Flask(__name__)

@@ -31,7 +31,7 @@ _folder = click.option(
     "folder",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     metavar="FOLDER",
-    help="Write the answer's files here. Nothing is overwritten.",
+    help="Write the answer's files here, and download its links. Nothing is overwritten.",
 )
 _skill = click.option("--skill", metavar="ID", help="Use this skill of the agent's card.")
 _task = click.option("--task", "task_id", metavar="ID", help="Answer this paused task.")
@@ -40,7 +40,9 @@ _context = click.option("--context", "context_id", metavar="ID", help="Go on in 
 
 def _save(command: Callable[..., Exit]) -> Callable[..., Exit]:
     any_origin = click.option(
-        "--any-origin", is_flag=True, help="With --save, also fetch links to other origins."
+        "--any-origin",
+        is_flag=True,
+        help="With --save, also fetch links to other origins, without your credentials.",
     )
     return _folder(any_origin(command))
 
@@ -120,6 +122,8 @@ def send(
     """Send a message, and print the answer as it comes.
 
     Standard input is sent as text if TEXT ends with -, or if there is nothing else to send.
+    Its line ends become newlines, and the last is dropped. Files are sent byte for byte.
+    --file, --link and --data may be repeated.
     """
     # As from an unset shell variable. It must not start a new task without a word.
     if "" in (skill, task_id, context_id):
@@ -156,7 +160,18 @@ def send(
 def chat(
     client: Client, skill: str | None, task_id: str | None, context_id: str | None, **shown: Any
 ) -> Exit:
-    """Hold a conversation, a line at a time. A form is filled in field by field."""
+    """Hold a conversation, a line at a time.
+
+    /file PATH and /data JSON attach to the next message, /skill ID starts a task of that skill,
+    /new starts a new context, and /quit or Ctrl-D leaves. Ctrl-C during an answer cancels its task.
+
+    A form is filled in field by field. Enter alone keeps the value in [brackets], skips an optional
+    field or ends a list. - empties a field, and "" is an empty text. Write JSON for a dictionary,
+    a tuple, a union or an object that contains itself. Ctrl-C leaves the form, and its task paused.
+
+    Lines may be piped in, as UTF-8. The chat then stops at the first error, and exits with the
+    code of its last answer.
+    """
     style = Style(chatting=True, **shown)
     return Chat(client, style, task_id or "", context_id or "").run(skill or "")
 

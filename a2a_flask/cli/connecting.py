@@ -84,7 +84,7 @@ def _options() -> list[click.Option]:
             envvar="A2A_OAUTH_SCOPES",
             metavar="SCOPE",
             multiple=True,
-            help="A scope to ask for. Repeatable.",
+            help="A scope to ask for. Repeatable; in the variable, separated by spaces.",
         ),
         option(
             "-H",
@@ -94,7 +94,7 @@ def _options() -> list[click.Option]:
             type=_Header(),
             metavar="'NAME: VALUE'",
             multiple=True,
-            help="A header for every request. Repeatable.",
+            help="A header for every request. Repeatable; in the variable, one to a line.",
         ),
         option(
             "--trust-origin",
@@ -102,7 +102,8 @@ def _options() -> list[click.Option]:
             envvar="A2A_TRUST_ORIGINS",
             metavar="URL",
             multiple=True,
-            help="Another origin to which the card may point your credentials. Repeatable.",
+            help="Another origin to which the card may point your credentials. Repeatable; in the "
+            "variable, separated by spaces.",
         ),
         option(
             "--trust-keys",

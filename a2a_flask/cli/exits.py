@@ -33,15 +33,17 @@ class Exit(IntEnum):
 
 LEGEND: Final = """\b
 Exit codes:
-  0  done
+  0  done; for get and --no-wait, the task may still be running
   1  the task failed, or was rejected or canceled
   2  wrong usage or input
   3  the task is paused, and waits for an answer
-  4  the request was refused
-  5  the agent is unreachable or unavailable
+  4  the request was refused: a bad credential, no such task, an untrusted origin
+  5  the agent is unreachable or unavailable; a task that it had accepted may go on
   6  the agent had an internal error, or broke the protocol
   7  redirected output holds text that the agent withdrew
   8  a failure on this side, such as a full disk
+  130  Ctrl-C; the task goes on
+  141  the reader of the output left, as head does
 """
 
 

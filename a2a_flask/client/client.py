@@ -40,11 +40,12 @@ class Client:
         gives one for each named scheme.
     :param auth: ``ClientCredentials`` or any requests auth object, instead of a token.
     :param headers: Headers for every request.
-    :param session: Your own ``requests.Session``, for proxies or TLS. It is left open.
+    :param session: Your own ``requests.Session``, for proxies or TLS. It is left open. Its
+        ``cert``, and its ``verify`` if that is a file, serve gRPC too.
     :param timeout: Seconds to connect, and seconds of silence to bear; or just the latter.
     :param retry_for: For how many seconds a passing failure is tried again. 0 turns that off.
     :param extensions: The URIs of the extensions to ask for.
-    :param binding: Use this binding rather than the card's first.
+    :param binding: Use this binding rather than the card's first. gRPC needs the ``grpc`` extra.
     :param versions: The protocol versions to accept. ``["1.0"]`` forbids falling back to 0.3.
     :param protocol_version: Speak this version, ``"1.0"`` or ``"0.3"``, whatever the card says.
     :param endpoint: Send calls to this URL, whatever the card says. Credentials go there too.
@@ -131,7 +132,8 @@ class Client:
     ) -> Task | Message:
         """Send a message, and return the task once it pauses or ends, or the direct answer.
 
-        A task that failed is returned like any other: look at its ``state``.
+        A task that failed is returned like any other: look at its ``state``. A direct answer's
+        ``id`` is its own, and names no task.
 
         :param wait: If false, return as soon as the task is accepted.
         :param skill: The id of the skill that the message is for.
@@ -144,7 +146,8 @@ class Client:
         :param accepted_output_modes: The media types that you can take.
         :param history_length: How many of the latest messages the returned task is to hold.
         :param webhook: A URL, or a config with a token, to which the task's events are posted.
-        :param idempotency_key: Makes sends from different runs of a program one send.
+        :param idempotency_key: Makes sends from different runs of a program one send. A repeated
+            reply gets its first answer, even though its question has closed.
         :param headers: More headers, for this send alone.
         """
         return exchanges.send(self._connection, content, options, blocking=wait)
@@ -225,7 +228,12 @@ class Client:
     ) -> Path:
         """Save a file part of any size, and return its path. A download that was cut is resumed.
 
-        :param destination: A file to write or replace, or a folder in which to make a new one.
+        It is resumed for as long as each try gets further, and otherwise for ``retry_for`` seconds.
+        What has arrived waits in a hidden ``.part`` file, for a later call. It starts over if the
+        file has changed, or if its server gives neither ``ETag`` nor ``Last-Modified``.
+
+        :param destination: A file, which is replaced once the download is whole. A folder, or a
+            path that ends with ``/``, gets a new file with a harmless form of the part's name.
         :param any_origin: Follow a link away from the agent too. No credential goes there.
         :param progress: Draw a bar on standard error, if that is a terminal.
         """

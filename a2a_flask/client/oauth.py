@@ -31,10 +31,12 @@ class _BusyError(TransportError):
 class ClientCredentials(AuthBase):
     """A client's ``auth`` that gets its token from an OAuth 2.0 server, and keeps it fresh.
 
-    The token is replaced before it expires, and once if the agent refuses it. Threads and clients
-    may share one. It needs the ``oauth`` extra.
+    The token is replaced a minute before it expires. If the agent refuses it, the call is tried
+    once more with a new one. A token server that is busy is asked again within the client's
+    ``retry_for``, as its ``Retry-After`` says. Threads and clients may share one. It needs the
+    ``oauth`` extra.
 
-    :param token_url: The only address that sees the secret. It is never taken from a card.
+    :param token_url: The only address that gets the id and secret, by HTTP Basic.
     :param scopes: The scopes to ask for.
     :param parameters: More fields for the token request, such as ``audience``.
     """

@@ -33,7 +33,8 @@ def read_webhook(headers: _Headers, body: bytes, *, token: str) -> Notification:
     """Check a delivery's token, and parse its event, of protocol 1.0 or 0.3.
 
     In Flask: ``read_webhook(request.headers, request.get_data(), token=TOKEN)``. It raises an
-    ``A2AError`` whose ``http_status`` is the one to answer with.
+    ``A2AError`` whose ``http_status`` is the one to answer with. The token may come in
+    ``X-A2A-Notification-Token``, ``A2A-Notification-Token`` or ``Authorization``.
     """
     if not token:
         raise ValueError("Give the token that the webhook was created with.")

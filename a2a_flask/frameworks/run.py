@@ -90,9 +90,11 @@ class Run:
         history: int | None,
         options: dict[str, Any],
     ) -> None:
+        #: The handler's ``Turn``.
         self.turn = turn
-        #: What the author's ``context`` gave, and the keywords for the framework's run call.
+        #: What the author's ``context`` function gave.
         self.context: Any = None
+        #: The other keywords, for the framework's run call.
         self.options = options
         self._message = message
         self._label = f"{name} {turn.skill or ''}"

@@ -116,7 +116,7 @@ class Agent:
         It may be a plain function, a generator, a coroutine function or an async generator.
 
         :param retries: How often a turn is run again after its process died. Side effects since
-            its last step or ``checkpoint()`` then happen twice. An exception is never retried.
+            its last step then happen twice. An exception is never retried.
             By default 0, and 3 for a framework's agent.
         :param queue: The Celery queue for its turns, with ``A2A_RUNNER = "celery"``.
         :param overlap: What a new task does while another of its caller and context is submitted

@@ -59,7 +59,7 @@ class AgentTasks:
         key: str | None = None,
         skill: str | None = None,
     ) -> Task:
-        """Store a new task, and return it without waiting. The request hooks are not run.
+        """Store a new task, and return it without waiting. No ``before_*`` hook is run.
 
         :param caller: Whose task it is: an id as ``authenticate`` returns it.
         :param key: An idempotency key. Used again with the same content, it returns that task.
@@ -108,9 +108,12 @@ class AgentTasks:
         state: TaskState | None = None,
         context_id: str | None = None,
     ) -> builtins.list[Task]:
-        """Return the tasks that match, the most recently updated first.
+        """Return the tasks that match, of every tenant, the most recently updated first.
 
-        Beyond 10,000 tasks it is a ``UserList``, which reads each task when that is reached.
+        ``caller`` and ``context_id`` use an index. An ended ``state`` alone reads all ended tasks.
+
+        Beyond 10,000 tasks it is a ``UserList``, which reads each task when that is reached. A loop
+        skips one that was deleted meanwhile, and indexing it raises ``TaskNotFoundError``.
         """
         labels = [] if context_id is None else [Label("context_id", str(context_id))]
         if caller is not None:
@@ -128,6 +131,7 @@ class AgentTasks:
         """Return a task once it has paused or ended. Raises ``TimeoutError``.
 
         In a handler it waits on through an outage or a deploy, and stops when the turn does.
+        It takes no place of ``A2A_MAX_RUNNING``, and a process holds 10,000 such handlers.
         """
         seconds = math.inf if timeout is None else milliseconds(timeout, "timeout") / 1000
         deadline, claim = time.monotonic() + seconds, running_claim()

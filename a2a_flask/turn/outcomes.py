@@ -35,7 +35,7 @@ class Rejected(Outcome):
 
 
 class InputRequired(Outcome):
-    """Pause, and ask the caller something. The answer starts a new turn, on any process."""
+    """Pause with a question. The answer starts the handler afresh, so prefer ``turn.ask``."""
 
     state = TaskState.INPUT_REQUIRED
 

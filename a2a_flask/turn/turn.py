@@ -356,7 +356,8 @@ class Turn(Incoming):
         """Wait until ``agent.tasks.wake`` is called with this name, and return its value.
 
         :param timeout: Seconds or a ``timedelta``, after which this raises ``TimeoutError``.
-        :param status: The note that the WORKING task shows, or ``AuthRequired`` for that state.
+        :param status: The note that the WORKING task shows. With ``AuthRequired(...)`` the task
+            shows that state until the wake, and takes no message.
         """
         return self._attempt.waits.for_event(name, timeout, status)
 
@@ -396,7 +397,8 @@ class Turn(Incoming):
     ) -> tuple[Child | str, Any]:
         """Wait for the first of some children and names of wakes.
 
-        Returns that one, with its ``Task`` or the wake's value. The others stay as they are.
+        Returns that one, with its ``Task`` or the wake's value, the same in every later run. The
+        others stay as they are.
 
         :param timeout: Seconds or a ``timedelta``, after which this raises ``TimeoutError``.
         :param status: As for ``wait_for``.

@@ -16,7 +16,7 @@ def test_the_demo_streams_then_survives_a_kill_with_no_step_lost_or_repeated(scr
     assert run.wait(110) == 0, run.log
     assert f"{SENTENCE}\nCOMPLETED" in run.log
     assert re.findall(r"^Step (\d+)", run.log, re.M) == [str(n + 1) for n in range(STEPS)]
-    assert re.search(r"kill -9.*COMPLETED: Finished on attempt [2-9]", run.log, re.S)
+    assert re.search(r"kill -9.*COMPLETED: Finished by [2-9] processes", run.log, re.S)
     refund = (
         r"looking up order.*WORKING: Waiting for a manager.*kill -9.*"
         r"INPUT_REQUIRED: To which account.*kill -9.*COMPLETED: Paid 900 to Savings"
