@@ -370,10 +370,33 @@ def test_only_the_answer_is_the_answer(host, llm):
     def answer(state):
         return {"messages": Speaker(pieces=["The ", "answer"]).invoke("x")}
 
-    agent = host(line(route, draft, answer))
+    # With routes that do not declare their destinations, each node may be the last.
+    builder = StateGraph(MessagesState).add_node(route).add_node(draft).add_node(answer)
+    builder.add_edge(START, "route").add_conditional_edges("route", lambda state: "draft")
+    agent = host(builder.add_conditional_edges("draft", lambda state: "answer").compile())
     task = agent.client.send(script())
     assert task.text == "The answer"
     assert not any(word in repr(agent.events(task)) for word in ("Oslo", "hidden"))
+
+
+@pytest.mark.parametrize("by", ["edge", "route"])
+def test_only_a_node_that_may_be_the_last_streams(host, by):
+    def draft(state):
+        return {"messages": Speaker(pieces=["a ", "secret"]).invoke("x")}
+
+    def answer(state):
+        return {"messages": Speaker(pieces=["The ", "answer"]).invoke("x")}
+
+    builder = StateGraph(MessagesState).add_node(draft).add_node(answer).add_edge(START, "draft")
+    if by == "edge":
+        builder.add_edge("draft", "answer")
+    else:
+        builder.add_conditional_edges("draft", lambda state: "answer", ["answer"])
+    agent = host(builder.compile())
+    task = agent.client.send("Go")
+    assert task.text == "The answer"
+    assert "secret" not in repr(agent.events(task))
+    assert "'The '" in repr(agent.events(task))
 
 
 def test_text_waits_for_a_guardrail(host):

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import Runnable
 from langgraph.channels import BinaryOperatorAggregate, LastValue
-from langgraph.constants import START
+from langgraph.constants import END, START
 from langgraph.graph.message import add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
@@ -81,7 +81,10 @@ def stepped(graph: Any) -> Any:
     )
     nodes, routes = {}, graph.builder.branches
     for name, node in graph.nodes.items():
-        bound = node.bound if name == START else _Node(f"node {name}", node.bound, chats, is_quiet)
+        bound = node.bound
+        if name != START:
+            is_held = is_quiet or not _may_be_last(graph.builder, name)
+            bound = _Node(f"node {name}", bound, chats, is_held)
         # Its routes are its last writers.
         writers = node.writers[: len(node.writers) - len(routes.get(name, ()))]
         nodes[name] = node.copy({"bound": bound, "writers": writers})
@@ -95,6 +98,16 @@ def stepped(graph: Any) -> Any:
             copy.attach_branch(start, name, branch._replace(path=path))
     _copies[graph] = copy
     return copy
+
+
+def _may_be_last(builder: Any, name: str) -> bool:
+    """The text of any other node may be for the graph's own use, or have a judge still to pass."""
+    following = {end for start, end in builder.edges if start == name}
+    following |= {end for starts, end in builder.waiting_edges if name in starts}
+    following |= set(getattr(builder.nodes.get(name), "ends", None) or ())
+    for branch in builder.branches.get(name, {}).values():
+        following |= set(branch.ends.values()) if branch.ends else {END}
+    return not following or any(each.startswith((END, *_NO_GUARDRAILS)) for each in following)
 
 
 def _takes_messages(name: str, channel: Any) -> bool:
