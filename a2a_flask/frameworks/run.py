@@ -19,7 +19,7 @@ from ..protocol.messages import Message, Part, Role
 from ..skills.routing import DEFAULTS
 from ..store.records import Phase, digest
 from ..turn.calling import log_error
-from ..turn.journal.frames import Frame, RunEnded
+from ..turn.journal.frames import Frame, MisuseError, RunEnded
 from ..turn.turn import Turn
 from . import errors
 from .approval import ToolCall, ask_the_caller, refusal_in
@@ -198,7 +198,10 @@ class Run:
             if changes := step.skipped_changes:
                 if self._twin is None:
                     self._twin = await self._new_context()
-                redo(changes, self.context, self._twin)
+                try:
+                    redo(changes, self.context, self._twin)
+                except MisuseError as error:
+                    self._journal.fail(error)
         return result
 
     async def model(self, function: Callable[[], Awaitable[T]], *, retry: bool = True) -> T:

@@ -6,6 +6,8 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import agents
 import openai
@@ -291,6 +293,55 @@ def test_a_context_keeps_what_tools_write(llm, crashing, context):
 
     client = crashing(llm(tools=[count]), context=context).client
     assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
+
+
+@dataclass(slots=True)
+class Slotted:
+    calls: int = 0
+    client: object = field(default_factory=object)
+
+
+def test_a_context_with_slots_keeps_what_tools_write(llm, crashing):
+    @function_tool
+    def count(context: agents.RunContextWrapper):
+        context.context.calls += 1
+        return context.context.calls
+
+    client = crashing(llm(tools=[count]), context=lambda turn: Slotted()).client
+    assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("client", lambda context: context.update(client=Opaque())),
+        ("empty", lambda context: context["empty"].append(Opaque())),
+        ("full", lambda context: context["full"].append(Opaque())),
+    ],
+)
+def test_a_replay_does_not_go_on_without_what_a_tool_wrote(llm, crashing, caplog, name, write):
+    @function_tool
+    def change(context: agents.RunContextWrapper):
+        write(context.context)
+
+    def context(turn):
+        return {"client": Opaque(), "empty": [], "full": [Opaque()]}
+
+    task = crashing(llm(tools=[change]), context=context).client.send(script([call("change")]))
+    assert task.state is TaskState.FAILED
+    assert f"A tool changed {name!r}" in caplog.text
+
+
+def test_a_context_may_load_what_cannot_be_stored(llm, crashing):
+    class Customer:
+        orders = cached_property(lambda self: [Opaque()])
+
+    @function_tool
+    def count(context: agents.RunContextWrapper):
+        return len(context.context.orders)
+
+    client = crashing(llm(tools=[count]), context=lambda turn: Customer()).client
+    assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [1]")
 
 
 class Opaque:
