@@ -20,12 +20,12 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound, default_exceptions
 from werkzeug.routing import BaseConverter, RoutingException
 
-from ..hosting import sockets
+from ..hosting import app_database, sockets
 from ..protocol import legacy
 from ..protocol import operations as op
 from ..protocol.card import CARD_PATH
 from ..turn.files import FILE_PATH
-from . import app_database, console, downloads
+from . import console, downloads
 from .bindings import jsonrpc, rest
 from .bindings.bodies import limit_body
 from .bindings.errors import public_error
@@ -204,7 +204,7 @@ def _settle_routing(app: Flask) -> None:
 def _prepare(site: Site, asked: Request) -> None:
     limit_body(asked, site.settings.max_body_bytes)
     sockets.watch_request(asked.environ, lambda: site.serving().stalls)
-    app_database.watch(site.app, asked)
+    app_database.watch(site.app)
 
 
 def _owner(site: Site, error: HTTPException) -> Mount | None:

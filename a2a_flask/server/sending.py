@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from .. import tracing
+from ..hosting import app_database
 from ..log.entries import event_in, join_runs
 from ..log.notes import Envelope
 from ..log.snapshots import read_task
@@ -23,7 +24,6 @@ from ..runtime.intake import Submission
 from ..store.records import Entry, Scope
 from ..turn.incoming import Incoming
 from ..turn.outcomes import Outcome
-from . import app_database
 from .call import MAX_REFERENCES, Call, check_history_length, check_ids, take_slot
 from .definition import Definition
 
@@ -38,7 +38,7 @@ def send(call: Call, request: r.SendMessageRequest) -> r.SendMessageResponse:
             if not isinstance(answer, Task):
                 return r.SendMessageResponse(message=answer)
             if blocks:
-                app_database.release(call.mount.site.app, call.request)
+                app_database.release(call.mount.site.app)
                 entries = join_runs(_until_at_rest(call, subscription))
                 answer = fold(answer, map(event_in, entries)) or answer
     finally:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from ..hosting import forks
+from ..hosting import app_database, forks
 from ..hosting.branches import follow_branches
 from ..hosting.own_loops import LeftLoopSweep, advice_on
 from ..log import notices
@@ -60,6 +60,7 @@ def run_cleanup(attempt: Attempt) -> None:
 def _with_turn(attempt: Attempt) -> Iterator[Turn]:
     top = attempt.journal.top
     follow_branches()
+    app_database.watch(attempt.app)
     top.turn = Turn(attempt)
     try:
         yield top.turn

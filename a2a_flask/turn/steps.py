@@ -12,6 +12,7 @@ from typing import Any, Final, NoReturn
 from msgspec import Raw
 
 from .. import tracing
+from ..hosting.app_database import rolled_back_on_error
 from ..hosting.branches import current_branch, on_branch
 from ..hosting.calls import Pausing, ablocking, asee_through, on_loop, see_through
 from ..hosting.portal import suspend
@@ -371,7 +372,8 @@ class Step:
             frame.issued_ids.update(record.sent[0])
         try:
             # Steps that run at once must not share a database session, nor anything else in ``g``.
-            with attempt.app.app_context() if record.branch else nullcontext(), frame.entered():
+            context = attempt.app.app_context() if record.branch else nullcontext()
+            with context, rolled_back_on_error(attempt.app), frame.entered():
                 yield
                 frame.close_artifacts()
         except Exception as error:

@@ -2,12 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from flask import Flask, g
 from flask_sqlalchemy import SQLAlchemy
 
-from a2a_flask import Agent, Bearer, Client
+from a2a_flask import Agent, Bearer, Client, StepFailed, TaskState
 from a2a_flask.testing import connect, shutdown
 from tests.support.waiting import eventually
 
@@ -145,3 +146,53 @@ def test_a_select_that_writes_is_the_apps_to_commit_or_undo(shop, as_text, endin
 
     with shop.app.app_context():
         assert shop.names() == ["poor" if ending == "commit" else "alice"]
+
+
+def run_in(shop, handler):
+    """Return the names that are stored once a handler has completed."""
+    agent = Agent("Steps", "Works in steps.")
+    agent.handler(handler)
+    shop.app.register_blueprint(agent.blueprint, url_prefix="/steps")
+    with connect(shop.app, agent) as client:
+        assert client.send("go").state is TaskState.COMPLETED
+    with shop.app.app_context():
+        return shop.names()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("failure", ["pending", "flushed", "failed flush"])
+def test_a_steps_next_try_does_not_commit_the_work_of_the_failed_one(shop, failure, is_async):
+    session, tries = shop.db.session, []
+
+    def enrol():
+        tries.append(1)
+        session.add(
+            shop.User(name="bob", id=1 if (failure, tries) == ("failed flush", [1]) else None)
+        )
+        if failure != "pending":
+            session.flush()
+        if len(tries) == 1:
+            raise ConnectionError
+        session.commit()
+
+    def handler(turn):
+        turn.step("look", shop.names)
+        turn.step("enrol", enrol, retries=1)
+
+    async def async_handler(turn):
+        handler(turn)
+
+    assert run_in(shop, async_handler if is_async else handler) == ["alice", "bob"]
+
+
+@pytest.mark.parametrize("flushed", [False, True])
+def test_a_failed_step_rolls_back_none_of_the_handlers_own_work(shop, flushed):
+    def handler(turn):
+        shop.db.session.add(shop.User(name="bob"))
+        if flushed:
+            shop.db.session.flush()
+        with suppress(StepFailed):
+            turn.step("fail", lambda: 1 / 0)
+        shop.db.session.commit()
+
+    assert run_in(shop, handler) == ["alice", "bob"]
