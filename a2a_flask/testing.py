@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Final
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import requests
 import urllib3
@@ -31,6 +31,7 @@ from .server.site import EXTENSION, Site
 from .store import open_store
 from .store.base import StoreError
 from .store.records import Phase, now
+from .turn.cleanup import IN_PROCESS
 from .turn.waits import milliseconds
 
 __all__ = ["connect", "crash_after_each_step", "pass_time", "shutdown"]
@@ -72,9 +73,13 @@ def connect(
     session.trust_env = False
     for scheme in ("http://", "https://"):
         session.mount(scheme, _WsgiAdapter(app, "" if url else urlsplit(root).path, caller))
-    prefix = (mounts[0] if mounts else site.main_mount).prefix
+    mount = mounts[0] if mounts else site.main_mount
     query = f"?{urlencode({'tenant': tenant})}" if tenant else ""
-    return Client((url or root + prefix) + query, session=session, **{"retry_for": 0, **options})
+    address = (url or root + mount.prefix) + query
+    client = Client(address, session=session, **{"retry_for": 0, **options})
+    # With the agent's id, since every app's address is the same by default.
+    client._place = f"{IN_PROCESS}{quote(mount.agent.id)}:{client.url}"
+    return client
 
 
 def pass_time(app: Flask, duration: float | timedelta) -> None:

@@ -117,6 +117,8 @@ class Client:
         self._trusted_keys = trusted_keys
         #: The address that the client was given or, for a card, its first; without any query.
         self.url = named[0].partition("?")[0] if named else ""
+        #: Where its agent is: the same, unless its requests never leave the process.
+        self._place = self.url
         self._tenant = _tenant_named(agent)
 
     def __repr__(self) -> str:

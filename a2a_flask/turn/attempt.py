@@ -328,7 +328,7 @@ class Attempt:
 
 def identity(client: Client) -> str:
     """Tells one agent from another, in any process. It is stored with a task."""
-    return f"{client.url} {client._tenant}"
+    return f"{client._place} {client._tenant}"
 
 
 def _with_places_of_replies(history: list[Message]) -> tuple[list[Message], list[int]]:

@@ -8,6 +8,7 @@ a delegation that is still open in it.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Final
 from urllib.parse import urlencode
 
 from ..client.client import Client
@@ -19,6 +20,9 @@ from ..store.base import StoreError
 from .attempt import Attempt
 from .journal.frames import Frame
 from .steps import OwnStep, StepFailed
+
+#: How the ``identity`` of a test's client begins. Nothing may be sent to the address in it.
+IN_PROCESS: Final = "in-process:"
 
 
 class _Undo(OwnStep):
@@ -52,7 +56,10 @@ def clean_up(attempt: Attempt, replay: Callable[[], object]) -> None:
         for key in debts.undos:
             if key not in attempt.undos:
                 name = journal.records[key].name
-                why = "The handler's replay did not come to it with an undo."
+                why = (
+                    "The handler's replay did not come to it with an undo. If a deploy has changed "
+                    "the handler up to that step, put the old code back until this is done."
+                )
                 raise StepFailed(name, "MisuseError", why) from (
                     stray if isinstance(stray, BaseException) else None
                 )
@@ -105,6 +112,8 @@ def _cancel_as_a_stranger(agent: str, task_id: str) -> None:
     """An agent hides a task from those without its credential, so "not found" settles nothing."""
     url, _, tenant = agent.partition(" ")
     try:
+        if url.startswith(IN_PROCESS):
+            raise A2AError("Only a client from testing.connect can reach this agent.")
         with Client(f"{url}?{urlencode({'tenant': tenant})}" if tenant else url) as stranger:
             _cancel(stranger, task_id)
     except A2AError as error:

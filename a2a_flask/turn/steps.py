@@ -59,6 +59,21 @@ class StepFailedPublicly(StepFailed):
     """The step raised an ``A2AError``, whose text is for the caller."""
 
 
+class _NoResult:
+    """What a cleanup gets for a step that its task never ran. No undo may act on it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise MisuseError(
+            f"The cleanup needs the result of step {self._name!r}, which its task never ran. "
+            "Until it is done, use that result only after the steps that it must undo."
+        )
+
+    __getattr__ = __getitem__ = __iter__ = __bool__ = __str__ = __eq__ = __hash__ = _refuse
+
+
 def is_public(error: BaseException) -> bool:
     return isinstance(error, StepFailedPublicly) or (isinstance(error, A2AError) and error.public)
 
@@ -202,6 +217,11 @@ class Step:
 
     def _replay(self, is_async: bool = False) -> Pausing[None]:
         attempt, call, record = self._attempt, self.call, self.call.record
+        if self.kind == notes.STEP and not (record.began or record.ended):
+            # Unless another branch comes to what a cleanup seeks, a deploy has put this before it.
+            yield from self._journal.await_sought(call.frame)
+            if not self._journal.has_found_all(call.frame):
+                return
         if call.frame.only_replays and (
             not record.ended or self._journal.has_found_all(call.frame)
         ):
@@ -428,6 +448,8 @@ class Step:
 
     def _result(self) -> Any:
         record = self.call.record
+        if not record.ended and self.call.frame.only_replays:
+            return _NoResult(self._name)
         self.call.frame.adopt(*record.sent or ([], []))
         if record.error:
             raise failure_of(self._name, record.error) from self._error

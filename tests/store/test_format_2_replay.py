@@ -182,7 +182,9 @@ def idle_app(database, make_app, stack, did, clients):
     """It has not yet opened its database."""
     app = make_app(veteran("now", did, clients), A2A_DATABASE_URL=database, A2A_OPEN_TASK_LIST=True)
     app.register_blueprint((kid := hotel(did)).blueprint, url_prefix="/hotel")
-    clients["hotel"] = stack.enter_context(connect(app, kid, url=HOTEL_URL))
+    # The stored tasks know it as an agent at that address, which a test's own client is not.
+    session = stack.enter_context(connect(app, kid, url=HOTEL_URL))._session
+    clients["hotel"] = Client(HOTEL_URL, session=session, retry_for=0)
     return app
 
 

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from flask import Flask
 from werkzeug.exceptions import ServiceUnavailable
 
 from a2a_flask import Agent, Bearer, Client, TaskState, delegate
@@ -251,3 +252,27 @@ def test_a_cancel_with_no_credential_that_finds_no_task_stays_owed(rig, hotel, s
     deployed[0] = "old"
     agent.pass_time(5)
     assert hotel.states == [TaskState.CANCELED]
+
+
+def test_a_cleanup_sends_nothing_to_the_address_of_a_tests_client(rig, hotel, serve, stack):
+    heard, deployed = [], ["old"]
+    bystander = Flask(__name__)
+    bystander.before_request(lambda: heard.append("a request"))
+    client = stack.enter_context(connect(hotel.app, url=serve(bystander)))
+    agent = rig(lambda turn: delegate(turn, client) if deployed == ["old"] else None)
+    task = agent.start("Oslo")
+    deployed[0] = "new"
+    agent.client.cancel(task)
+    agent.pass_time(0)
+    assert not heard
+    deployed[0] = "old"
+    agent.pass_time(5)
+    assert hotel.states == [TaskState.CANCELED]
+
+
+def test_the_clients_of_two_apps_under_test_are_told_apart(rig, hotel, make_app, stack):
+    inn = Agent("Inn", "Comes second.")
+    inn.handler(lambda turn: "The inn")
+    second = stack.enter_context(connect(make_app(inn, A2A_DATABASE_URL="memory://")))
+    agent = rig(lambda turn: delegate(turn, [hotel.client, second]))
+    assert agent.client.send("Oslo").text == "Oslo: day?"

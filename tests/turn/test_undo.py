@@ -145,3 +145,50 @@ def test_a_retry_does_undone_steps_anew_under_new_keys(rig, trip):
     agent.pass_time(0)
     assert agent.tasks.get(again.id).state is TaskState.COMPLETED
     assert (trip.done, len(set(trip.keys))) == (UNDONE + BOOKED, 4)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_steps_are_undone_after_a_deploy_has_put_a_step_before_them(rig, is_async):
+    did, added = [], []
+
+    def handler(turn):
+        for name in ("flight", "hotel"):
+            for each in added:
+                turn.step(each, did.append, each, undo=did.append)
+            turn.step(name, str, name, undo=did.append)
+        turn.wait_for("paid")
+
+    async def async_handler(turn):
+        for name in ("flight", "hotel"):
+            for each in added:
+                await turn.astep(each, did.append, each, undo=did.append)
+            await turn.astep(name, str, name, undo=did.append)
+        turn.wait_for("paid")
+
+    agent = rig(async_handler if is_async else handler)
+    task = agent.start()
+    added.append("audit")
+    agent.client.cancel(task)
+    agent.pass_time(0)
+    assert did == ["hotel", "flight"]
+
+
+@pytest.mark.parametrize("use", [bool, "{}".format, lambda rate: rate["EUR"], lambda r: r == 1])
+def test_no_undo_acts_on_the_result_of_a_step_that_never_ran(rig, use, caplog):
+    undone, is_new = [], [False]
+
+    def handler(turn):
+        rate = turn.step("rate", dict) if is_new[0] else None
+        turn.step("pay", int, undo=lambda _: undone.append(use(rate) if is_new[0] else "old"))
+        turn.wait_for("shipped")
+
+    agent = rig(handler)
+    task = agent.start()
+    is_new[0] = True
+    agent.client.cancel(task)
+    agent.pass_time(0)
+    assert not undone
+    assert "needs the result of step 'rate'" in caplog.text
+    is_new[0] = False
+    agent.pass_time(5)
+    assert undone == ["old"]

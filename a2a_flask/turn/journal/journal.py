@@ -187,7 +187,7 @@ class Journal:
 
     def end_replay(self, frame: Frame) -> Pausing[None]:
         """Leave a frame that only replays, once its other branches have come to what is sought."""
-        yield from self._await_sought(frame)
+        yield from self.await_sought(frame)
         if frame is self.top:
             self.end_run()
         frame.is_stopped = True
@@ -334,7 +334,7 @@ class Journal:
         """Return once every step that has begun is saved. The handler may begin no other."""
         if self.is_cleaning and not self.top.is_stopped:
             with suppress(RunEnded):
-                see_through(self._await_sought(self.top))
+                see_through(self.await_sought(self.top))
         self._is_closed = True
         while any(map(_is_busy, list(self._ledgers.values()))):
             self._claim.sleep(0.005)
@@ -347,7 +347,7 @@ class Journal:
         self.records[key] = record
         self._unsaved[key] = notes.write(record)
 
-    def _await_sought(self, frame: Frame) -> Pausing[None]:
+    def await_sought(self, frame: Frame) -> Pausing[None]:
         sought = (self.sought[frame.key] | self.sought.keys()) & self.records.keys()
         lag = max((self.records[key].lag for key in sought), default=0)
         yield from self.ledger(frame).patience.until(partial(self.has_found_all, frame), lag)

@@ -8,7 +8,7 @@ from functools import partial
 from pprint import pformat
 from typing import NamedTuple
 
-from a2a_flask import Agent, TaskState, testing
+from a2a_flask import Agent, Client, TaskState, testing
 from a2a_flask.protocol.errors import TaskNotCancelableError
 from a2a_flask.protocol.messages import WAITING
 from a2a_flask.store.base import PAGE
@@ -163,7 +163,8 @@ class Bench:
         other_app = make_app(other, A2A_DATABASE_URL="memory://")
         # A cleanup whose replay strays has no client, and sends its cancel to the agent's address.
         url = stack.enter_context(serving(other_app))
-        self._other_agent = stack.enter_context(testing.connect(other_app, url=url))
+        session = stack.enter_context(testing.connect(other_app, url=url))._session
+        self._other_agent = Client(url, session=session, retry_for=0)
 
         agent = Agent("Test", "Under test.")
         agent.handler(retries=4)(self._handle)
