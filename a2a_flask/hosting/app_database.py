@@ -33,8 +33,8 @@ def release(app: Flask) -> None:
 
 
 @contextmanager
-def rolled_back_on_error(app: Flask) -> Iterator[None]:
-    """Keep a failed step's half-done work from being committed by its next try or a later step.
+def one_transaction(app: Flask) -> Iterator[None]:
+    """Commit a step's changes before it counts as done, and roll back those of one that fails.
 
     A transaction that already had changes when the step began is left to its owner.
     """
@@ -43,6 +43,9 @@ def rolled_back_on_error(app: Flask) -> Iterator[None]:
     inherited = session.get_transaction() if session and _has_changes(session) else None
     try:
         yield
+        session = _session_of(app)
+        if session and _has_changes(session) and session.get_transaction() is not inherited:
+            session.commit()
     except Exception:
         if (session := _session_of(app)) and session.get_transaction() is not inherited:
             session.rollback()

@@ -12,7 +12,7 @@ from typing import Any, Final, NoReturn
 from msgspec import Raw
 
 from .. import tracing
-from ..hosting.app_database import rolled_back_on_error
+from ..hosting.app_database import one_transaction
 from ..hosting.branches import current_branch, on_branch
 from ..hosting.calls import Pausing, ablocking, asee_through, on_loop, see_through
 from ..hosting.portal import suspend
@@ -393,7 +393,7 @@ class Step:
         try:
             # Steps that run at once must not share a database session, nor anything else in ``g``.
             context = attempt.app.app_context() if record.branch else nullcontext()
-            with context, rolled_back_on_error(attempt.app), frame.entered():
+            with context, one_transaction(attempt.app), frame.entered():
                 yield
                 frame.close_artifacts()
         except Exception as error:

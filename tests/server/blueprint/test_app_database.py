@@ -186,6 +186,21 @@ def test_a_steps_next_try_does_not_commit_the_work_of_the_failed_one(shop, failu
 
 
 @pytest.mark.parametrize("flushed", [False, True])
+def test_a_row_that_a_step_leaves_uncommitted_is_not_lost_in_a_replay(shop, flushed):
+    def enrol():
+        shop.db.session.add(shop.User(name="bob"))
+        if flushed:
+            shop.db.session.flush()
+
+    def handler(turn):
+        turn.step("enrol", enrol)
+        turn.wait_until(0.05)
+        shop.db.session.commit()
+
+    assert run_in(shop, handler) == ["alice", "bob"]
+
+
+@pytest.mark.parametrize("flushed", [False, True])
 def test_a_failed_step_rolls_back_none_of_the_handlers_own_work(shop, flushed):
     def handler(turn):
         shop.db.session.add(shop.User(name="bob"))
