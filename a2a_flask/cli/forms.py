@@ -51,10 +51,7 @@ class Field:
     @cached_property
     def choices(self) -> list[Any]:
         """Its values, if they can be listed."""
-        listed = [
-            [keywords["const"]] if "const" in keywords else member(keywords, "enum", list)
-            for keywords, _, _ in self._options
-        ]
+        listed = [option.choices for option in self._options]
         return [v for values in listed for v in values if v is not None] if all(listed) else []
 
     @cached_property

@@ -7,6 +7,8 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Final
 
+from .objects import name_of_class
+
 #: What httpx, and the providers' own clients, call a connection that failed.
 _BROKEN_CONNECTIONS: Final = {"ConnectionError", "TransportError", "APIConnectionError"}
 _MOST_LEVELS: Final = 6
@@ -62,11 +64,11 @@ def flatten(value: Any, masked: Callable[[str], str], level: int = 0) -> Any:
         return [flat(member) for member in value[:_MOST_MEMBERS]]
     if isinstance(value, dict):
         return {"dict": [[flat(str(key)), flat(value[key])] for key in list(value)[:_MOST_MEMBERS]]}
-    if _name_of(type(value)) == "pydantic_core._pydantic_core.ValidationError":
+    if name_of_class(type(value)) == "pydantic_core._pydantic_core.ValidationError":
         problems = json.loads(value.json(include_url=False, include_context=False))
         return {"invalid": value.title, "problems": flat(problems)}
     if isinstance(value, Exception):
-        classes = [_name_of(kind) for kind in type(value).__mro__ if issubclass(kind, Exception)]
+        classes = [name_of_class(kind) for kind in type(value).__mro__ if issubclass(kind, Exception)]
         held = flat([str(value), value.args, vars(value), value.__cause__])
         return {"classes": classes, "held": held} if held else None
     # Such as a response, of which a hook may want the status.
@@ -126,12 +128,8 @@ def _validation_error(title: str, problems: list[Any]) -> Exception:
     return ValidationError.from_exception_data(title, details)
 
 
-def _name_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 def _exception_classes() -> dict[str, type]:
     found: list[type] = [Exception]
     for kind in found:
         found += type.__subclasses__(kind)
-    return {_name_of(kind): kind for kind in found}
+    return {name_of_class(kind): kind for kind in found}

@@ -18,8 +18,8 @@ def flatten(value: object, declared: Callable[[], object] = lambda: None) -> lis
     """
     kind = type(value)
     text, encoding = values.dump(value, lambda: GenericAlias(tuple, (kind, declared())))
-    _classes[_name_of(kind)] = kind
-    return [_name_of(kind), encoding, jsontext.parse(text)]
+    _classes[name_of_class(kind)] = kind
+    return [name_of_class(kind), encoding, jsontext.parse(text)]
 
 
 def rebuild(
@@ -37,10 +37,10 @@ def _class_named(name: str) -> type | None:
         for kind in found:
             derived: list[type] = type.__subclasses__(kind)
             found += (each for each in derived if each.__base__ is kind)
-            if _name_of(kind) == name:
+            if name_of_class(kind) == name:
                 _classes[name] = kind
     return _classes.get(name)
 
 
-def _name_of(kind: type) -> str:
+def name_of_class(kind: type) -> str:
     return f"{getattr(kind, '__module__', '')}.{kind.__qualname__}"

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from ..store.base import Store, UnfitError
+from ..store.base import Store, UnfitError, counter_name
 from ..store.records import OPEN_PHASES, now
 from ..turn.file_store import FileStore
 
@@ -62,15 +62,15 @@ def enrol(
     if changed := set(agents.items()) - known:
         outdated = {fact for fact in known - set(agents.items()) if fact[0] in agents}
         store.counters.update(
-            {_name(_TRAITS, agent, json.dumps(traits)): 1 for agent, traits in changed},
-            {_name(_TRAITS, agent, json.dumps(traits)): 0 for agent, traits in outdated},
+            {counter_name(_TRAITS, agent, json.dumps(traits)): 1 for agent, traits in changed},
+            {counter_name(_TRAITS, agent, json.dumps(traits)): 0 for agent, traits in outdated},
         )
 
 
 def note_served(store: Store, agents: Collection[str]) -> None:
     """Remember when a real server, and not a test, first served these agents."""
     if new := set(agents) - {agent for agent, _ in _recall(store, _SERVED)}:
-        store.counters.update({_name(_SERVED, agent, str(now())): 1 for agent in new}, {})
+        store.counters.update({counter_name(_SERVED, agent, str(now())): 1 for agent in new}, {})
 
 
 def was_served(store: Store, agents: Collection[str], before: int) -> bool:
@@ -106,7 +106,7 @@ class DefaultFolder(FileStore):
         stored = super().put(*args, **options)
         if unmarked:
             (self._folder / (mark := f".folder-{secrets.token_hex(8)}")).touch(0o600)
-            self._store.counters.update({_name(_FOLDER, agent, mark): 1 for agent in unmarked}, {})
+            self._store.counters.update({counter_name(_FOLDER, agent, mark): 1 for agent in unmarked}, {})
         return stored
 
     def find(self, *args: Any, **options: Any) -> Any:
@@ -120,5 +120,3 @@ def _recall(store: Store, kind: str) -> list[tuple[str, str]]:
     return [(agent, key) for each, agent, key in names if each == kind]
 
 
-def _name(kind: str, agent: str, key: str) -> str:
-    return json.dumps([kind, agent, key])

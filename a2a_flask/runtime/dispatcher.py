@@ -123,11 +123,11 @@ class Dispatcher:
         if handler is None:
             return None
         if row.phase is Phase.OWING:
-            return self._claim_now(self._roster.labelled(row))
+            return self._claim_now(row)
         # A wake-up that came at once had no queue before it, and so passes nobody.
         is_fresh = self.celery and self.celery.is_fresh(row) and not handler.concurrency
         is_first = row.phase is Phase.WAITING and (is_fresh or not row.handler)
-        if is_first and (attempt := self._claim_now(self._roster.labelled(row))):
+        if is_first and (attempt := self._claim_now(row)):
             return attempt
         self._queues.look()
         for queue in self._queues.in_order():
@@ -190,7 +190,7 @@ class Dispatcher:
             for row in sorted(rows, key=lambda row: row != named or row.lane != rows[0].lane):
                 if self._vacancies(row) <= 0:
                     return None
-                if attempt := self._claim_now(self._roster.labelled(row)):
+                if attempt := self._claim_now(row):
                     self._queues.served(queue, row)
                     return attempt
             if rows[-1].lane in lanes:
@@ -270,7 +270,7 @@ class Dispatcher:
         spawn(see_to_it, "turn")
 
     def _claim_now(self, row: TaskRow) -> Attempt | None:
-        place = self._place_for(row)
+        place = self._place_for(row := self._roster.labelled(row))
         return self._claim(row, place) if place else None
 
     def _claim(self, row: TaskRow, place: Place) -> Attempt | None:

@@ -16,7 +16,7 @@ from ..log.snapshots import compaction
 from ..log.writer import Write
 from ..protocol.errors import TaskNotFoundError
 from ..settings import Settings
-from ..store.base import PAGE, Store, StoreError, StoreRefusedError
+from ..store.base import PAGE, Store, StoreError, StoreRefusedError, counter_name
 from ..store.records import OPEN_PHASES, OWING_PHASES, Phase, TaskRow, now
 from ..turn.file_store import FileStore, FileStoreError
 from ..webhooks.configs import erase_spent_secrets
@@ -106,7 +106,7 @@ class Housekeeper:
 
     def _is_compactor(self, agent: str) -> bool:
         """Of the living processes that have asked this for an agent, the first does the work."""
-        counters, ours = self._store.counters, json.dumps([_COMPACTOR, agent, self._lease.worker])
+        counters, ours = self._store.counters, counter_name(_COMPACTOR, agent, self._lease.worker)
         self._lease.ensure()
         # In this order: whoever has asked had a lease before that.
         stored = counters.read()

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 from ..background import Loop
 from ..hosting.concurrency import brief_lock
 from ..protocol.states import TaskState
-from ..store.base import CounterStore, Store, StoreError
+from ..store.base import CounterStore, Store, StoreError, counter_name
 from ..store.records import Entry, Phase, TaskRow
 from .lease import Lease
 
@@ -120,12 +120,12 @@ class Meter:
         streams = len(self.streams) if self._enabled else 0
         levels = {}
         if streams or self._stored_streams:
-            levels[_name(Metric.STREAMS, "", self._worker)] = streams
+            levels[counter_name(Metric.STREAMS, "", self._worker)] = streams
         if not (pending or levels):
             return
         self._stored_streams += streams  # A write that fails may have been made.
         try:
-            self._counters.update({_name(*key): n for key, n in pending.items()}, levels)
+            self._counters.update({counter_name(*key): n for key, n in pending.items()}, levels)
         except StoreError:
             with self._lock:
                 self._pending.update(pending)
@@ -154,11 +154,9 @@ def read_totals(store: Store) -> Totals:
     streams = totals[Series(Metric.STREAMS)]
     living = {worker for worker, left in store.leases.seconds_left().items() if left > 0}
     if dead := streams.keys() - living:
-        store.counters.update({}, {_name(Metric.STREAMS, "", worker): 0 for worker in dead})
+        store.counters.update({}, {counter_name(Metric.STREAMS, "", worker): 0 for worker in dead})
         for worker in dead:
             del streams[worker]
     return totals
 
 
-def _name(metric: str, agent: str, key: str | float) -> str:
-    return json.dumps([metric, agent, key])

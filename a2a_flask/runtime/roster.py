@@ -1,17 +1,17 @@
 """Which handlers some process still has. In a rolling deploy, that is more than this one has."""
 
-import json
 import logging
 from collections.abc import Mapping
 from typing import Final
 
 from ..background import Loop
 from ..skills.routing import Handler, Router, stored_envelope
-from ..store.base import Store
+from ..store.base import Store, counter_name
 from ..store.records import TaskRow, handler_key
 
 logger = logging.getLogger("a2a_flask")
 
+_HANDLER: Final = "handler"
 _LEASES_UNTIL_DROPPED: Final = 10
 
 
@@ -36,7 +36,7 @@ class Roster:
         router, key = self._routers[row.scope.agent], self.labelled(row).handler
         if handler := router.by_key.get(key):
             return handler
-        name = _counter(row.scope.agent, key)
+        name = counter_name(_HANDLER, row.scope.agent, key)
         if name not in self._missing:
             self._missing[name] = 0, 0
             logger.warning(
@@ -49,7 +49,7 @@ class Roster:
         return router.of_task(stored_envelope(self._store, row).skill)
 
     def _vouch(self) -> None:
-        ours = [_counter(a, key) for a, router in self._routers.items() for key in router.by_key]
+        ours = [counter_name(_HANDLER, a, key) for a, router in self._routers.items() for key in router.by_key]
         self._store.counters.update(dict.fromkeys(ours, 1), {})
         counts = self._store.counters.read() if self._missing else {}
         for name, (before, leases) in list(self._missing.items()):
@@ -57,5 +57,3 @@ class Roster:
             self._missing[name] = count, leases + 1 if count == before else 0
 
 
-def _counter(agent: str, handler: str) -> str:
-    return json.dumps(["handler", agent, handler])

@@ -90,7 +90,7 @@ class Tasks:
         } | workflow.deadlines
         is_late = awaited in deadlines and deadlines[awaited] <= self._log.clock.now()
         if key is None:
-            ended = notes.event(name, number)
+            ended = awaited
             if is_late or not self._keep_wake(row, workflow, ended, note):
                 return False
         else:

@@ -33,8 +33,8 @@ from .definition import Definition
 from .sending import check_message
 from .site import EXTENSION, current_site
 
-#: How often a turn looks at a task that its process cannot follow just now.
 _MOST_WAITING: Final = 10_000
+#: How often a turn looks at a task that its process cannot follow just now.
 _POLL_SECONDS: Final = 0.25
 
 

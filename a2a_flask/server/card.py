@@ -55,20 +55,21 @@ def describe(
         raise ValueError("An agent needs a name, a description and a version.")
     slug = re.sub(r"\W+", "-", str(card.name).lower()).strip("-") or "agent"
     given = [s if isinstance(s, AgentSkill) else AgentSkill(**s) for s in skills]
-    card.skills = [
-        replace(
-            skill,
-            name=skill.name or skill.id,
-            description=skill.description or card.description,
-            tags=skill.tags or [skill.id],
-        )
-        for skill in given or [AgentSkill(id=slug, name=card.name)]
-    ]
+    card.skills = [_filled(skill, card) for skill in given or [AgentSkill(id=slug, name=card.name)]]
     card.default_input_modes = card.default_input_modes or ["text/plain"]
     card.default_output_modes = card.default_output_modes or ["text/plain"]
     card.capabilities.extensions = list(extensions)
     card.capabilities.extensions += [e for e in _OUR_EXTENSIONS if not card.supports(e.uri)]
     return _checked(card)
+
+
+def _filled(skill: AgentSkill, card: AgentCard) -> AgentSkill:
+    return replace(
+        skill,
+        name=skill.name or skill.id,
+        description=skill.description or card.description,
+        tags=skill.tags or [skill.id],
+    )
 
 
 def _checked(card: AgentCard) -> AgentCard:
@@ -207,10 +208,7 @@ def publish(agent: Definition, skill: Skill, entry: AgentSkill) -> None:
     """Put a skill and its schemas on the card, in place of the one that stood for the agent."""
     card = agent.card
     entry = replace(
-        entry,
-        name=entry.name or skill.id,
-        description=entry.description or card.description,
-        tags=entry.tags or [skill.id],
+        _filled(entry, card),
         input_modes=[skill.input.media_type, forms.JSON] if skill.input else [],
         output_modes=[skill.output.media_type, forms.JSON] if skill.output else [],
     )

@@ -1,7 +1,7 @@
 """What happened to a task, as ``flask a2a show`` and the console tell it."""
 
 import json
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ..log import notes
@@ -13,16 +13,14 @@ from ..log.timeline import Moment, Private, timeline
 from ..protocol.messages import WAITING, TaskStatus
 from ..protocol.states import TaskState
 from ..runtime.runtime import Runtime
-from ..store.base import PAGE, Store
+from ..store.base import paged
 from ..store.records import (
     NEVER,
     OWING_PHASES,
     Phase,
-    Position,
     Search,
     TaskRow,
-    Webhook,
-)
+    Webhook)
 
 _AWAITED = {
     Phase.WAITING: "a worker",
@@ -63,6 +61,7 @@ def report_on(runtime: Runtime, row: TaskRow, private: Private | None = None) ->
     """It holds nothing that a caller sent or got, but for what ``private`` adds to each step."""
     store, status = runtime.store, status_of(runtime, row)
     stored = with_all_wakes(store, row, store.notes(row.id, bulky=False))
+    children = paged(partial(store.search, Search(row.scope, parent=row.id)))
     waiting = failure = None
     if row.phase in _AWAITED:
         label = (status.message.metadata or {}).get(WAITING, {}) if status.message else {}
@@ -89,19 +88,11 @@ def report_on(runtime: Runtime, row: TaskRow, private: Private | None = None) ->
         "retriedAs": retried_as(store, row),
         "parent": row.parent or None,
         "children": [
-            {"id": each.id, "state": summary(each)["state"]} for each in _children(store, row)
-        ],
+{"id": each.id, "state": each.state.name} for each in children        ],
         "cleanup": _cleanup(row, stored),
         "timeline": [_dated(moment) for moment in timeline(store, row, stored, private)],
         "webhooks": [_webhook(runtime, hook) for hook in store.webhooks.of_task(row.id)],
     }
-
-
-def _children(store: Store, row: TaskRow) -> Iterator[TaskRow]:
-    search, position = Search(row.scope, parent=row.id), None
-    while page := store.search(search, position, PAGE):
-        yield from page
-        position = Position(page[-1].updated, page[-1].id)
 
 
 def _cleanup(row: TaskRow, stored: dict[str, bytes]) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """The interface between the runtime and a database."""
 
 import heapq
+import json
 import re
 import time
 from abc import ABC, abstractmethod
@@ -112,6 +113,11 @@ class WebhookStore(ABC):
     @abstractmethod
     def count_due(self, agent: str, earliest: int, latest: int) -> int:
         """How many webhooks are due between two times, both included."""
+
+
+def counter_name(kind: str, agent: str, key: str | float) -> str:
+    """Every counter is named so, since each reader takes all the names apart as JSON."""
+    return json.dumps([kind, agent, key])
 
 
 class CounterStore(ABC):

@@ -11,8 +11,7 @@ from ...protocol.states import TaskState
 from ...runtime.runtime import Runtime
 from ...store.records import (
     ENDED_PHASES,
-    TaskRow,
-)
+    TaskRow)
 from ..report import reference_in, report_on, status_of
 from ..site import current_site
 from .group import (
@@ -21,8 +20,7 @@ from .group import (
     json_option,
     print_json,
     print_table,
-    task_rows,
-)
+    task_rows)
 
 
 @commands.command()

@@ -9,14 +9,10 @@ from peewee import fn
 
 from ...protocol import jsontext
 from ..base import Feed
-from ..records import (
-    Head,
-)
+from ..records import Head
 from .connection import Connection
 from .database import Database
-from .models import (
-    Changes,
-)
+from .models import Changes
 from .slots import insert_row, slot
 
 _GAP_SECONDS: Final = 2
