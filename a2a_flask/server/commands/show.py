@@ -9,18 +9,10 @@ import click
 from ...protocol.errors import TaskNotFoundError
 from ...protocol.states import TaskState
 from ...runtime.runtime import Runtime
-from ...store.records import (
-    ENDED_PHASES,
-    TaskRow)
+from ...store.records import ENDED_PHASES, TaskRow
 from ..report import reference_in, report_on, status_of
 from ..site import current_site
-from .group import (
-    commands,
-    find_task,
-    json_option,
-    print_json,
-    print_table,
-    task_rows)
+from .group import commands, find_task, json_option, print_json, print_table, task_rows
 
 
 @commands.command()

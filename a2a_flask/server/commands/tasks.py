@@ -11,7 +11,7 @@ import click
 from ...protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundError
 from ...protocol.states import TaskState
 from ...runtime import housekeeping
-from ...store.records import ENDED_PHASES, NEVER, OPEN_PHASES, Phase, TaskRow, now
+from ...store.records import NEVER, OPEN_PHASES, OWING_PHASES, Phase, TaskRow, now
 from ..report import summary, timestamp
 from ..site import current_site
 from .failures import Cause, Filters, Found, filter_options
@@ -169,12 +169,16 @@ def purge(agent: str | None, days: float | None, caller: str | None, yes: bool) 
                 runtime.tasks.cancel(None, row.id)
     cutoff = NEVER if days is None else now() - days * housekeeping.DAY * 1000
 
-    def delete(*phases: Phase) -> int:
-        rows = housekeeping.over_by(runtime.store, task_rows(agent, phases, caller), cutoff)
+    def delete(phase: Phase) -> int:
+        rows = housekeeping.over_by(runtime.store, task_rows(agent, [phase], caller), cutoff)
         return housekeeping.delete(runtime.store, runtime.files, rows)
 
     delete(Phase.ANSWERED)
-    count = sum(map(delete, ENDED_PHASES))
+    count = 0
+    # These first, a generation in each round: a child is kept while its parent owes a cleanup.
+    while deleted := sum(map(delete, OWING_PHASES)):
+        count += deleted
+    count += sum(map(delete, (Phase.ENDED, Phase.COMPACTED)))
     click.echo(f"Deleted {_counted(count)}.")
 
 

@@ -79,3 +79,14 @@ def test_a_purge_starts_none_of_the_callers_queued_tasks(rig):
     assert a2a(agent, "purge", "--caller", "alice", "--yes") == "Deleted 3 tasks.\n"
     agent.pass_time(0)
     assert begun == ["a"]
+
+
+def test_a_purge_deletes_the_children_of_tasks_that_still_owe_their_cleanup(rig):
+    def handler(turn):
+        turn.join([turn.spawn(turn.text[1:])]) if turn.text[1:] else turn.wait_for("go")
+
+    agent = rig(handler)
+    agent.start("abc")
+    agent.runtime.dispatcher.loop.stop()
+    assert a2a(agent, "purge", "--caller", "alice", "--yes") == "Deleted 3 tasks.\n"
+    assert agent.tasks.list() == []
