@@ -68,7 +68,9 @@ def flatten(value: Any, masked: Callable[[str], str], level: int = 0) -> Any:
         problems = json.loads(value.json(include_url=False, include_context=False))
         return {"invalid": value.title, "problems": flat(problems)}
     if isinstance(value, Exception):
-        classes = [name_of_class(kind) for kind in type(value).__mro__ if issubclass(kind, Exception)]
+        classes = [
+            name_of_class(kind) for kind in type(value).__mro__ if issubclass(kind, Exception)
+        ]
         held = flat([str(value), value.args, vars(value), value.__cause__])
         return {"classes": classes, "held": held} if held else None
     # Such as a response, of which a hook may want the status.

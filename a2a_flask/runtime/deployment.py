@@ -106,7 +106,9 @@ class DefaultFolder(FileStore):
         stored = super().put(*args, **options)
         if unmarked:
             (self._folder / (mark := f".folder-{secrets.token_hex(8)}")).touch(0o600)
-            self._store.counters.update({counter_name(_FOLDER, agent, mark): 1 for agent in unmarked}, {})
+            self._store.counters.update(
+                {counter_name(_FOLDER, agent, mark): 1 for agent in unmarked}, {}
+            )
         return stored
 
     def find(self, *args: Any, **options: Any) -> Any:
@@ -118,5 +120,3 @@ class DefaultFolder(FileStore):
 def _recall(store: Store, kind: str) -> list[tuple[str, str]]:
     names = map(json.loads, store.counters.read())
     return [(agent, key) for each, agent, key in names if each == kind]
-
-

@@ -86,7 +86,7 @@ class Dispatcher:
         if is_next and is_open and (place := self._place_for(row, job.loan)):
             with suppress(NoRoomError):
                 if attempt := self._supervisor.claim(job, place):
-                    return partial(spawn, partial(self._supervisor.run, attempt), "turn")
+                    return partial(self._supervisor.start, attempt)
                 # Unless ``concurrency`` refused it, the store would refuse it a queue as well.
                 if not self._is_limited(row) or (not can_wait and self._vacancies(row) > 0):
                     return None
@@ -267,7 +267,13 @@ class Dispatcher:
                 self._supervisor.run(attempt)
 
         among[row.id] = row
-        spawn(see_to_it, "turn")
+        try:
+            spawn(see_to_it, "turn")
+        except RuntimeError:  # out of threads, so it is left to a later tick
+            del among[row.id]
+            if place:
+                place.release()
+            raise
 
     def _claim_now(self, row: TaskRow) -> Attempt | None:
         place = self._place_for(row := self._roster.labelled(row))

@@ -158,5 +158,3 @@ def read_totals(store: Store) -> Totals:
         for worker in dead:
             del streams[worker]
     return totals
-
-

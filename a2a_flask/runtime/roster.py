@@ -49,11 +49,13 @@ class Roster:
         return router.of_task(stored_envelope(self._store, row).skill)
 
     def _vouch(self) -> None:
-        ours = [counter_name(_HANDLER, a, key) for a, router in self._routers.items() for key in router.by_key]
+        ours = [
+            counter_name(_HANDLER, a, key)
+            for a, router in self._routers.items()
+            for key in router.by_key
+        ]
         self._store.counters.update(dict.fromkeys(ours, 1), {})
         counts = self._store.counters.read() if self._missing else {}
         for name, (before, leases) in list(self._missing.items()):
             count = counts.get(name, 0)
             self._missing[name] = count, leases + 1 if count == before else 0
-
-

@@ -103,6 +103,16 @@ class Supervisor:
         drain.running[row.id] = claim
         return Attempt(claim, handler, Past(job.loaded, job.replay, start), self._surroundings)
 
+    def start(self, attempt: Attempt) -> None:
+        """Run a claimed turn in the background. If there is no thread, recovery queues it again."""
+        claim = attempt.claim
+        try:
+            spawn(partial(self.run, attempt), "turn")
+        except RuntimeError as error:
+            logger.warning("Task %s: %s", claim.row.id, error, extra={"task_id": claim.row.id})
+            self.never_ran.append(claim.fence)
+            self._forget(claim)
+
     def run(self, attempt: Attempt) -> None:
         """Run a claimed turn to its end. Raises nothing."""
         claim, row = attempt.claim, attempt.claim.row

@@ -14,13 +14,7 @@ from ..protocol.messages import WAITING, TaskStatus
 from ..protocol.states import TaskState
 from ..runtime.runtime import Runtime
 from ..store.base import paged
-from ..store.records import (
-    NEVER,
-    OWING_PHASES,
-    Phase,
-    Search,
-    TaskRow,
-    Webhook)
+from ..store.records import NEVER, OWING_PHASES, Phase, Search, TaskRow, Webhook
 
 _AWAITED = {
     Phase.WAITING: "a worker",
@@ -87,8 +81,7 @@ def report_on(runtime: Runtime, row: TaskRow, private: Private | None = None) ->
         "retryOf": stored.get(notes.RETRY_OF, b"").decode() or None,
         "retriedAs": retried_as(store, row),
         "parent": row.parent or None,
-        "children": [
-{"id": each.id, "state": each.state.name} for each in children        ],
+        "children": [{"id": each.id, "state": each.state.name} for each in children],
         "cleanup": _cleanup(row, stored),
         "timeline": [_dated(moment) for moment in timeline(store, row, stored, private)],
         "webhooks": [_webhook(runtime, hook) for hook in store.webhooks.of_task(row.id)],

@@ -155,10 +155,14 @@ class Deliveries:
             return False
         crowded, passed_over = shares.crowded(), False
         for webhook in self._store.webhooks.due(agent, records.now(), crowded, room):
-            if shares.take(webhook):
-                spawn(partial(self._serve, agent, webhook), "webhook")
-            else:
+            if not shares.take(webhook):
                 passed_over = True
+                continue
+            try:
+                spawn(partial(self._serve, agent, webhook), "webhook")
+            except RuntimeError:  # out of threads, so it is left to a later sweep
+                shares.release(webhook)
+                raise
         return passed_over and not shares.crowded() <= crowded
 
     def _serve(self, agent: str, webhook: Webhook) -> None:

@@ -1,12 +1,17 @@
 """More turns, streams and output than a process has room for."""
 
+import threading
+
 import pytest
 import requests
 
 from a2a_flask import TaskState
+from a2a_flask.hosting.branches import follow_branches
+from a2a_flask.protocol import TaskPushNotificationConfig
 from a2a_flask.protocol.errors import UnavailableError
 from a2a_flask.runtime.jobs import Job
 from tests.support import wire
+from tests.support.receivers import TOKEN, Receiver
 from tests.support.waiting import eventually
 
 
@@ -140,3 +145,27 @@ def test_a_stalled_reader_is_dropped_and_holds_up_no_task(start, client_of, stag
         assert len(client.wait(task).text) == 128 * 65536
         with pytest.raises(requests.exceptions.ChunkedEncodingError):
             list(stalled.iter_content(None))
+
+
+@pytest.mark.parametrize("work", ["send", "resumed turn", "webhook"])
+def test_work_that_got_no_thread_is_done_once_there_are_some(rig, serve, monkeypatch, work):
+    agent = rig(lambda turn: turn.wait_for("go"), A2A_LEASE_SECONDS=1, A2A_PUSH_ALLOW="127.0.0.1")
+    receiver = Receiver()
+    webhook = TaskPushNotificationConfig(url=serve(receiver), token=TOKEN)
+    refusals = []
+
+    def start_unless_refused(thread):
+        if thread.name in refusals:
+            refusals.clear()
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    follow_branches()  # first, since that wraps the same method for good
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", start_unless_refused)
+    refusals += {"send": ["a2a-turn"], "webhook": ["a2a-webhook"]}.get(work, [])
+    task = agent.start(webhook=webhook)
+    refusals += ["a2a-turn"] * (work == "resumed turn")
+    assert agent.wake(task, "go", "done").text == "done"
+    assert eventually(lambda: receiver.reached(TaskState.COMPLETED)).text == "done"
+    assert not refusals

@@ -34,7 +34,7 @@ export function skillInput(card, { id, outputModes = card.defaultOutputModes }) 
 /** "input_schema", "validation_error" or "structured_input", for a part that is one of those. */
 export const roleOf = (part) => ("data" in part ? part.metadata?.[INPUT]?.type : undefined);
 
-/** The metadata by which a reply names the question of a status, as in protocol/questions.py. */
+/** The metadata by which a reply names the question of a status, as in protocol/forms.py. */
 export function answering({ message, timestamp }) {
   const form = message?.parts.find((part) => roleOf(part) === "input_schema");
   const formId = form?.metadata[INPUT].id;
