@@ -21,7 +21,7 @@ _REFUSED: Final = "The call was not approved, and was not made."
 class ToolCall:
     """A model's wish to call a tool."""
 
-    #: The model's own id for it.
+    #: The model's own id for it. ``approve`` gets one that no other call of any task has.
     id: str
     #: The tool's name.
     tool: str

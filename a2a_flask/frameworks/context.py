@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from ..turn.journal.frames import MisuseError
 from ..turn.journal.identity import digest_of
+from ..hosting.app_database import has_unsaved_changes
 from ..turn.journal.values import field_type
 from ..turn.turn import Turn
 from . import objects
@@ -69,6 +70,16 @@ def _held_by(context: object) -> dict[Any, Any]:
 def _slots(context: object) -> list[str]:
     names = (name for kind in type(context).__mro__ for name in vars(kind).get("__slots__", ()))
     return [name for name in names if name[0] != "_"]
+
+
+def refuse_unsaved_rows(context: object) -> None:
+    """A tool's commit would pass over such a row without a word."""
+    for row in filter(has_unsaved_changes, (context, *_held_by(context).values())):
+        raise MisuseError(
+            f"A tool changed the {type(row).__name__} that context= gave, and no commit saves "
+            "that: each tool has a database session of its own. Have context= give the row's id, "
+            "and load the row in the tool."
+        )
 
 
 def _holder(context: object) -> dict[Any, Any]:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any, Final, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
+from ..hosting import app_database
 from ..hosting.branches import Branch, following
 from ..log import transcripts
 from ..log.lineage import retried_as
@@ -20,12 +21,13 @@ from ..skills.routing import DEFAULTS
 from ..store.records import Phase, digest
 from ..turn.calling import log_error
 from ..turn.journal.frames import Frame, MisuseError, RunEnded
+from ..turn.journal.identity import digest_of
 from ..turn.turn import Turn
 from . import errors
 from .approval import ToolCall, ask_the_caller, refusal_in
 from .calls import FrameworkStep, Work
 from .content import IMAGES_AND_PDFS, content_of, name_of
-from .context import changes_since, members_of, redo
+from .context import changes_since, members_of, redo, refuse_unsaved_rows
 
 T = TypeVar("T")
 
@@ -101,6 +103,7 @@ class Run:
         self._make_context = context
         self._twin: object = None
         self._approve = approve
+        self._approvals: set[str] = set()
         self._tasks_seen = history
         self._attempt = attempt = turn._attempt
         self._journal = attempt.journal
@@ -169,6 +172,8 @@ class Run:
             after a 429, a 5xx or a broken connection.
         :param is_private: Whether it is a tool's work, in which nothing is said to the caller.
         """
+        # Dynamic instructions and hooks would keep a connection, for which the tools then wait.
+        app_database.release(self._attempt.app)
         outer = self._current_work()
         is_inside_a_tool = bool(outer and outer.is_private)
 
@@ -181,6 +186,7 @@ class Run:
                 result = await function()
             finally:
                 step.work.changed_context = changes_since(before, self.context)
+            refuse_unsaved_rows(self.context)
             step.work.send_thoughts()
             if is_inside_a_tool or self._tasks_seen == 0:
                 step.work.items.clear()
@@ -224,10 +230,14 @@ class Run:
 
     async def refusal(self, call: ToolCall) -> str | None:
         """Have a call decided on. Return None if it may be made, or else what to tell the model."""
-        if (frame := self._journal.frame) is not self._frame:
-            # An agent inside a tool. Some models give the same ids in every conversation.
-            call = dataclasses.replace(call, id=digest(frame.key, call.id))
-            frame.approvals.add(call.id)
+        # Some models give the same ids in every answer.
+        frame = self._journal.frame
+        name = digest(self.id, frame.key, digest_of((call.id, call.tool, call.arguments)))
+        taken = self._approvals if frame is self._frame else frame.approvals
+        while name in taken:
+            name = digest(name)
+        taken.add(name)
+        call = dataclasses.replace(call, id=name)
         answer = await self._in_any_order(lambda: _awaited(self._approve(self.turn, call)))
         refusal = refusal_in(answer)
         if self._approve is ask_the_caller:
@@ -290,7 +300,11 @@ class Run:
             raise ContentTypeNotSupportedError(f"The model cannot take {names}.") from error
 
     async def _new_context(self) -> Any:
-        return await _awaited(self._make_context(self.turn)) if self._make_context else None
+        if not self._make_context:
+            return None
+        # Its rows go to tools that run at once, and so must belong to no database session.
+        with self._attempt.app.app_context():
+            return await _awaited(self._make_context(self.turn))
 
     async def _see_through(self, drive: Callable[["Run"], Awaitable[object]]) -> Any:
         try:

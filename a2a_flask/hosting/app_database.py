@@ -21,7 +21,7 @@ def watch(app: Flask) -> None:
 
 
 def release(app: Flask) -> None:
-    """End a waiting request's transaction, if it has only loaded rows.
+    """End the transaction of a waiting request or a framework's run, if it has only loaded rows.
 
     Flask tears a request down after its reply is made, which for a blocking send is after the turn.
     Running the app's teardown early would run it twice, and before its ``after_request`` functions.
@@ -50,6 +50,16 @@ def one_transaction(app: Flask) -> Iterator[None]:
         if (session := _session_of(app)) and session.get_transaction() is not inherited:
             session.rollback()
         raise
+
+
+def has_unsaved_changes(value: object) -> bool:
+    """Whether it is a row that has been changed, and is in no session that could save it."""
+    if not hasattr(type(value), "__mapper__"):
+        return False
+    from sqlalchemy import inspect
+
+    state: Any = inspect(value)
+    return bool(state.detached and state.modified)
 
 
 def _session_of(app: Flask) -> Any:

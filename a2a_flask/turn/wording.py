@@ -24,11 +24,12 @@ def summary(status: Message) -> dict[str, Any]:
     texts = [
         p.text or p.url or jsontext.encode_checked(p.data or None).decode() for p in status.parts
     ]
-    wording = {word for text in _spelled_out(texts) for word in _WORD.findall(text)}
+    spelled = set(_spelled_out(texts))
+    wording = {word for text in spelled for word in _WORD.findall(text)}
     words = [word for text in texts for word in _WORD.findall(text)]
     return {
         "text": digest_of(texts),
-        "code": digest_of(wording),
+        "code": digest_of(spelled),
         "values": [digest_of(word) for word in dict.fromkeys(words) if word not in wording],
     }
 

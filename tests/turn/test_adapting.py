@@ -7,11 +7,13 @@ from decimal import Decimal
 
 import pytest
 import requests
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
 from pydantic import BaseModel, ValidationError
 
 from a2a_flask import Agent, TaskState, frameworks
 from a2a_flask.frameworks import ToolCall, adapt
-from a2a_flask.testing import crash_after_each_step
+from a2a_flask.testing import connect, crash_after_each_step, shutdown
 
 
 class Busy(Exception):
@@ -116,6 +118,82 @@ def test_a_decision_to_approve_stands_in_a_replay(rig):
     agent = rig(adapt("test", drive, approve=lambda turn, call: next(decisions)))
     with crash_after_each_step(agent.app):
         assert agent.client.send("go").text == "approved"
+
+
+def test_each_approval_has_an_id_of_its_own_though_the_model_repeats_one(rig):
+    ids = {}
+
+    def approve(turn, call):
+        ids[call.id] = None
+        return turn.wait_for(call.id)
+
+    async def drive(run):
+        calls = [ToolCall("call_0", "pay", {"amount": amount}) for amount in (9, 9, 900)]
+        return [await run.refusal(call) is None for call in calls]
+
+    agent = rig(adapt("test", drive, approve=approve))
+    for _ in range(2):
+        task = agent.start()
+        for verdict in (True, False, True):
+            task = agent.wake(task, list(ids)[-1], verdict)
+        assert task.data == [True, False, True]
+    assert len(ids) == 6
+
+
+@pytest.fixture
+def shop(tmp_path, stack):
+    """Gives a database, its model, and a function that runs ``drive`` with a row as its context."""
+    app, db = Flask(__name__), SQLAlchemy()
+    app.config.update(
+        A2A_DATABASE_URL="memory://", SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path}/shop.db"
+    )
+
+    class Customer(db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+        name = db.Column(db.String)
+
+    db.init_app(app)
+    with app.app_context():
+        db.create_all()
+        db.session.add(Customer(name="alice"))
+        db.session.commit()
+        stack.callback(db.engine.dispose)
+
+    def send(drive):
+        agent = Agent("Desk", "Helps.")
+        agent.handler(adapt("test", drive, context=lambda turn: db.session.get(Customer, 1)))
+        app.register_blueprint(agent.blueprint)
+        stack.callback(shutdown, app)
+        return stack.enter_context(connect(app)).send("go")
+
+    return db, Customer, send
+
+
+def test_a_run_holds_no_connection_of_the_apps_while_the_model_answers(shop):
+    db, customers, send = shop
+
+    async def drive(run):
+        async def model():
+            return [run.context.name, db.engine.pool.checkedout()]
+
+        db.session.get(customers, 1)  # as dynamic instructions do
+        return await run.model(model)
+
+    assert send(drive).data == ["alice", 0]
+
+
+def test_a_tools_change_to_a_row_of_its_context_is_not_lost_in_silence(shop, caplog):
+    db, _, send = shop
+
+    async def drive(run):
+        async def rename():
+            run.context.name = "bob"
+            db.session.commit()
+
+        return await run.tool(ToolCall("1", "rename", {}), rename)
+
+    assert send(drive).state is TaskState.FAILED
+    assert "A tool changed the Customer that context= gave" in caplog.text
 
 
 def test_an_answer_that_is_no_yes_or_no_fails_the_task(rig, caplog):

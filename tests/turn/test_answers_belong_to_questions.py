@@ -73,7 +73,8 @@ def test_an_approval_of_another_amount_fails_the_task_before_it_pays(rig, style)
     assert (agent.wake(task, "approval").state, paid) == (TaskState.FAILED, [])
 
 
-def test_a_deploy_that_rewords_a_status_fails_nothing(rig, new_database):
+@pytest.mark.parametrize("change", ["words", "punctuation"])
+def test_a_deploy_that_rewords_a_status_fails_nothing(rig, new_database, change):
     def before(turn):
         amount = turn.step("quote", lambda: 10)
         return [amount, turn.wait_for("approval", status=f"Approve {amount}?")]
@@ -82,11 +83,16 @@ def test_a_deploy_that_rewords_a_status_fails_nothing(rig, new_database):
         amount = turn.step("quote", lambda: 10)
         return [amount, turn.wait_for("approval", status=f"A manager must approve {amount}.")]
 
+    def punctuated(turn):
+        amount = turn.step("quote", lambda: 10)
+        return [amount, turn.wait_for("approval", status=f"Approve {amount}!")]
+
     database = new_database()
     old = rig(before, A2A_DATABASE_URL=database)
     task = old.start()
     old.runtime.dispatcher.loop.stop()
-    assert rig(after, A2A_DATABASE_URL=database).wake(task, "approval", "yes").data == [10, "yes"]
+    new = rig(after if change == "words" else punctuated, A2A_DATABASE_URL=database)
+    assert new.wake(task, "approval", "yes").data == [10, "yes"]
 
 
 @every_style
