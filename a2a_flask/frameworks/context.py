@@ -3,9 +3,9 @@
 from enum import Enum
 from typing import Any, Final
 
+from ..hosting.app_database import has_unsaved_changes
 from ..turn.journal.frames import MisuseError
 from ..turn.journal.identity import digest_of
-from ..hosting.app_database import has_unsaved_changes
 from ..turn.journal.values import field_type
 from ..turn.turn import Turn
 from . import objects
