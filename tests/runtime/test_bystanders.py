@@ -176,6 +176,7 @@ def test_a_canceled_handler_that_never_returns_gives_up_its_place(start, stage, 
     assert f"Task {task.id}: its handler has not returned" in server.log
 
 
+@pytest.mark.slow
 def test_webhooks_to_many_hanging_origins_delay_no_other(start, serve, stack, client_of):
     server = start(A2A_PUSH_ALLOW=["127.0.0.1"], A2A_LEASE_SECONDS=120)
     listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(25)]

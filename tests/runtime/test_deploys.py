@@ -120,6 +120,7 @@ def test_a_stream_goes_on_in_the_new_worker_when_its_turn_is_released(start, cli
 
 
 @both_worker_classes
+@pytest.mark.slow
 def test_a_lone_worker_with_max_requests_hands_over_and_loses_nothing(
     start, client_of, stage, kind
 ):

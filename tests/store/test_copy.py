@@ -131,6 +131,7 @@ def test_everything_arrives_as_it_was(copy, open_at, new_database, origin, goal)
 
 
 @pytest.mark.parametrize("goal", ["sqlite", "redis"])
+@pytest.mark.slow
 def test_a_copy_that_is_cut_at_any_commit_can_be_run_again(open_at, new_database, goal):
     source = open_at(new_database())
     stored = fill(source)

@@ -36,6 +36,7 @@ def test_with_two_webs_and_two_workers_a_stream_outlives_a_killed_worker(web, wo
     assert stage.pid_running(stream.task, attempt=2) in survivor.children()
 
 
+@pytest.mark.slow
 def test_a_handler_that_holds_the_cpu_for_three_leases_completes(web, worker, stage):
     lease = 2
     worker(A2A_LEASE_SECONDS=lease)

@@ -52,6 +52,7 @@ def admin(database, *arguments):
         pytest.param("redis", "sqlite", "kill", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_open_tasks_go_on_in_the_new_database(gunicorn, new_database, serve, origin, goal, stop):
     source, target = new_database(origin), new_database(goal)
     receiver = Receiver()

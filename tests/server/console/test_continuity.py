@@ -214,6 +214,7 @@ def nginx_before(stack, tmp_path):
     return start
 
 
+@pytest.mark.slow
 def test_behind_nginx_a_killed_server_is_reported_and_its_successor_finishes_the_answer(
     page, gunicorn, nginx_before
 ):

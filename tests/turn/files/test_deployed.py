@@ -83,6 +83,7 @@ def test_s3_from_plain_and_async_handlers(gunicorn, moto, bucket, tmp_path, work
     assert "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_a_celery_worker_writes_to_s3_and_retention_deletes(
     gunicorn, moto, bucket, stack, tmp_path
 ):
@@ -102,6 +103,7 @@ def test_a_celery_worker_writes_to_s3_and_retention_deletes(
     eventually(lambda: objects(moto, bucket) == [], 60)
 
 
+@pytest.mark.slow
 def test_purge_keeps_a_task_whose_files_s3_will_not_delete(gunicorn, moto, bucket, tmp_path):
     config = {"A2A_DATABASE_URL": f"sqlite:///{tmp_path}/a2a.db", "A2A_FILES_URL": f"s3://{bucket}"}
     exercise(gunicorn(app=FILING, **config).url, tmp_path, "make 10")
