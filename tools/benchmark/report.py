@@ -53,7 +53,10 @@ def write(page, name, result):
     lines = [["Row", *HEADINGS[:4]], ["---"] * 5]
     for row, found in saved.items():
         figures = (Figure(**found["figures"][place]) for place in SHOWN[row])
-        lines += ([f"`{row}`", *figure.cells[:4]] for figure in figures)
+        for figure in figures:
+            # With no second measurement, what it stands beside is only its bar.
+            cells = figure.cells[:4] if figure.reference else [*figure.cells[:2], "", ""]
+            lines.append([f"`{row}`", *cells])
     machines = " and on ".join(sorted({each["machine"] for each in saved.values()}))
     syncs = [each["fsync_milliseconds"] for each in saved.values()]
     footing = f"Measured on {machines}. An fsync took {min(syncs):.2f} to {max(syncs):.2f} ms."
