@@ -15,7 +15,7 @@ from ..turn.journal.identity import Inputs, digest_of
 from ..turn.steps import OwnStep, StepFailed
 from ..turn.turn import Turn
 from . import errors
-from .context import Members
+from .context import Changes
 
 _RETRIES: Final = 5
 _LONGEST_RETRY_AFTER: Final = 60
@@ -31,7 +31,7 @@ class Work:
         self.is_whole = False
         self.input_tokens = self.output_tokens = 0
         self.texts: list[str] = []
-        self.changed_context: Members = {}
+        self.changed_context: Changes = {}
         #: A tool's, for the console. They are kept only in debug mode.
         self.arguments: object = None
         #: Whether it is a tool's, or inside one. What is said there is no answer to the caller.
@@ -82,10 +82,10 @@ class FrameworkStep(OwnStep):
         self._blank = blank
 
     @property
-    def skipped_changes(self) -> Members:
+    def skipped_changes(self) -> Changes:
         """What an earlier run's call did to the context, if this one has only its record."""
         is_skipped = self.work is None and hasattr(self, "call")
-        changes: Members = self.call.record.detail.get("context", {}) if is_skipped else {}
+        changes: Changes = self.call.record.detail.get("context", {}) if is_skipped else {}
         return changes
 
     def _inputs(self) -> Inputs:

@@ -80,9 +80,24 @@ def follow_branches() -> None:
     _follow_threads()
     if under_gevent():
         _follow_greenlets()
-    # The last name that the import defines: another thread may be in the middle of it.
-    if hasattr(sys.modules.get("asyncio"), "SelectorEventLoop"):
+    if has_asyncio():
         _follow_tasks()
+
+
+def has_asyncio() -> bool:
+    # The last name that the import defines: another thread may be in the middle of it.
+    return hasattr(sys.modules.get("asyncio"), "SelectorEventLoop")
+
+
+def paths_of(workers: Iterable[object]) -> list[str]:
+    """Return the paths of the threads, futures, greenlets and tasks that a turn started."""
+    return [path for each in workers if (path := getattr(each, "_a2a_path", ""))]
+
+
+def _named(worker: Any, branch: Branch | None) -> Any:
+    if branch:
+        worker._a2a_path = branch.path
+    return worker
 
 
 def fork_for(work: object, may_be_shared: bool = False) -> Branch | None:
@@ -106,13 +121,14 @@ def _follow_threads() -> None:
                 on_branch(branch, run)
 
             thread.run = run_on_branch
-        start(thread)
+        start(_named(thread, branch))
 
     @wraps(submit)
     def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         if branch := fork_for(work):
             # The thread that this may start belongs to the pool, and so to no branch.
-            return on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
+            future = on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
+            return _named(future, branch)
         return submit(pool, work, *args, **kwargs)
 
     threading.Thread.start = start_on_branch  # type: ignore[method-assign, assignment]
@@ -123,7 +139,7 @@ def _follow_threads() -> None:
 def _follow_greenlets() -> None:
     def on_spawn(greenlet: Any) -> None:
         if branch := fork_for(getattr(greenlet, "_run", None), may_be_shared=True):
-            given = greenlet.gr_context
+            given = _named(greenlet, branch).gr_context
             greenlet.gr_context = Context() if given is None else given.copy()
             greenlet.gr_context.run(_current.set, branch)
 
@@ -137,9 +153,9 @@ def _follow_tasks() -> None:
 
     @wraps(create_task)
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
-        token = _current.set(fork_for(coro))
+        token = _current.set(branch := fork_for(coro))
         try:
-            return create_task(loop, coro, **options)
+            return _named(create_task(loop, coro, **options), branch)
         finally:
             _current.reset(token)
 

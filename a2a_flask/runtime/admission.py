@@ -5,6 +5,7 @@ The store decides, by the limits on a change, so the rules hold across processes
 
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import Final
 
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from ..log.log import Log
 from ..protocol.errors import RateLimitedError, UnavailableError
 from ..protocol.fold import fold
 from ..protocol.states import TaskState
-from ..store.base import PAGE
-from ..store.records import Phase, Quota, Search, TaskRow
+from ..store.base import PAGE, paged
+from ..store.records import Quota, Search, TaskRow
 from .dispatcher import ALONE, Dispatcher
 from .jobs import Job
 from .tasks import Tasks
@@ -48,6 +49,8 @@ class Admission:
         change, row = job.change, job.change.row
         rule = _RULES.get(overlap, (ALONE,))
         change.limits = () if row.parent else self._own_limit + rule
+        # A conversation is in the order of its ids, so one that was overtaken needs a later id.
+        change.is_latest = bool(rule) and not row.parent
         if not change.limits:
             return self._dispatcher.submit(job)
         for _ in range(_RACES):
@@ -68,11 +71,10 @@ class Admission:
                     self._tasks.try_to_cancel(rival, notices.SUPERSEDED)
                 continue
             self._refuse_if_full(row, Quota.OPEN, self._max_open, "tasks that have not ended")
-            # A conversation is in the order of its ids, so one that was overtaken needs a later id.
-            if any(rival.id > row.id and rival.phase is not Phase.HELD for rival in rivals):
-                return None
             if rivals and (set_going := self._hold(job)):
                 return set_going
+            if change.is_latest and self._is_overtaken(row):
+                return None
         raise UnavailableError("The conversation is too busy; try again shortly", retry_after=1)
 
     def refuse_if_down(self) -> None:
@@ -89,6 +91,11 @@ class Admission:
         searches = (Search(row.scope, row.context_id, state) for state in states)
         return [rival for search in searches for rival in self._store.search(search, None, PAGE)]
 
+    def _is_overtaken(self, row: TaskRow) -> bool:
+        rows = paged(partial(self._store.search, Search(row.scope, row.context_id)))
+        recent = takewhile(lambda each: each.updated >= row.created, rows)
+        return any(each.id > row.id for each in recent)
+
     def _refuse_if_full(self, row: TaskRow, quota: Quota, most: int | None, what: str) -> None:
         if most is not None and self._store.quota_used(row, quota) >= most:
             raise RateLimitedError(f"You have reached the limit of {most} {what}", retry_after=5)
@@ -97,7 +104,7 @@ class Admission:
         row = lifecycle.REJECT.apply(job.change.row, TaskState.REJECTED)
         entry = status_entry(row, agent_message(notices.BUSY, row.context_id, row.id))
         job.change = job.change.followed_by(row, [entry])
-        job.change.limits = ()
+        job.change.limits, job.change.is_latest = (), False
         job.loaded.snapshot.task = (
             fold(job.loaded.snapshot.task, [event_in(entry)]) or job.loaded.snapshot.task
         )

@@ -118,7 +118,8 @@ class Intake:
             )
         failed = self._once_cleaned_up(failed)
         while not (taken_up := retried_as(self._store, failed)):
-            job = successor(self._store, failed)
+            latest = self._latest_in(failed.scope, failed.context_id)
+            job = successor(self._store, failed, *_id_and_time_after(latest))
             row = job.change.row
             job.change.inherited = self._webhook_configs.inherited(failed, row)
             handler = self._router(row.scope).of_task(job.loaded.envelope.skill)
@@ -159,13 +160,11 @@ class Intake:
         _screen_once(submission, message)
         answer = submission.answer_directly(message) if submission.answer_directly else None
         if answer is None:
+            submission.answer_directly = None  # a send that loses a race is tried again
             # It may take seconds, in which a later task could come and go before this one.
             self._admission.refuse_if_down()
-        task_id, created = new_id(), now()
-        latest = self._latest_in(scope, given) if given.context_id else 0
-        if latest and time_of(task_id) <= as_datetime(latest):
-            created = max(created, latest + 1)
-            task_id = _dated(task_id, created)
+        latest = self._latest_in(scope, given.context_id) if given.context_id else 0
+        task_id, created = _id_and_time_after(latest)
         if answer is not None:
             row = lifecycle.new_row(task_id, scope, message.context_id, created, answered=True)
             return self._answer(row, message, agent_message(answer, row.context_id), blank)
@@ -204,7 +203,7 @@ class Intake:
         if (router := self._routers.get(row.scope.agent)) and (router.skills or router.private):
             submission.envelope.skill = stored_envelope(self._store, row).skill
         _screen_once(submission, message)
-        latest = self._latest_in(row.scope, message)
+        latest = self._latest_in(row.scope, row.context_id)
         replied = lifecycle.REPLY.apply(row, TaskState.SUBMITTED, not_before=latest)
         change = Change.between(row, replied, status_entry(replied, message))
         job = Job.load(self._store, row, change)
@@ -253,13 +252,13 @@ class Intake:
         last = next(map(event_in, self._store.log(row, after=row.seq - 1)), None)
         return question_id(last.status) if isinstance(last, TaskStatusUpdateEvent) else None
 
-    def _latest_in(self, scope: Scope, message: Message) -> int:
-        """Return the latest time on any task of the message's context.
+    def _latest_in(self, scope: Scope, context_id: str) -> int:
+        """Return the latest time on any task of a context.
 
         A new message is dated after it, so a conversation keeps the order in which the store saw
         it, whatever the servers' clocks say.
         """
-        rows = self._store.search(Search(scope, message.context_id), None, 1)
+        rows = self._store.search(Search(scope, context_id), None, 1)
         return rows[0].updated if rows else 0
 
     def _accept(
@@ -363,10 +362,13 @@ def _screen_once(submission: Submission, message: Message) -> None:
         screen(message)
 
 
-def _dated(task_id: str, milliseconds: int) -> str:
-    """Return the id as ``new_id`` would have made it at another time."""
-    clock = f"{milliseconds:012x}"
-    return f"{clock[:8]}-{clock[8:]}{task_id[13:]}"
+def _id_and_time_after(latest: int) -> tuple[str, int]:
+    """If this clock is behind, the id is as ``new_id`` would make it just after that time."""
+    task_id, created = new_id(), now()
+    if not latest or time_of(task_id) > as_datetime(latest):
+        return task_id, created
+    clock = f"{(created := max(created, latest + 1)):012x}"
+    return f"{clock[:8]}-{clock[8:]}{task_id[13:]}", created
 
 
 def blank_receipt(

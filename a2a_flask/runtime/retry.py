@@ -12,20 +12,20 @@ from ..log.lineage import receipt_key
 from ..log.notes import Record, Workflow
 from ..log.snapshots import LoadedTask, Snapshot, with_all_wakes
 from ..protocol import jsontext
-from ..protocol.messages import Role, Task, TaskStatus, new_id
+from ..protocol.messages import Role, Task, TaskStatus
 from ..protocol.states import TaskState
 from ..store.base import Store
-from ..store.records import NEVER, Change, Receipt, TaskRow, now
+from ..store.records import NEVER, Change, Receipt, TaskRow
 from ..turn.journal import format_2
 from .jobs import Job
 
 
-def successor(store: Store, failed: TaskRow) -> Job:
+def successor(store: Store, failed: TaskRow, task_id: str, created: int) -> Job:
     """Return the job that stores the new task. It starts as a retry after a crash would."""
     old = LoadedTask.read(store, failed)
     old.notes = with_all_wakes(store, failed, old.notes)
     format_2.upgrade(old, failed.turn)
-    row = lifecycle.new_row(new_id(), failed.scope, failed.context_id, now(), turn=failed.turn)
+    row = lifecycle.new_row(task_id, failed.scope, failed.context_id, created, turn=failed.turn)
     said = old.snapshot.recall(store, failed).history
     last_asked = max(i for i, each in enumerate(said) if each.role is Role.USER)
     history = [replace(each, task_id=row.id) for each in said[: last_asked + 1]]

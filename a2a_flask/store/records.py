@@ -11,7 +11,7 @@ from typing import Final, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-from ..protocol.messages import Event
+from ..protocol.messages import Event, time_of
 from ..protocol.states import AT_REST, TaskState
 
 #: When a webhook that was given up, or a wait with no timeout, is due. It is exact as a double.
@@ -169,6 +169,10 @@ class TaskRow(NamedTuple):
         return self.phase is not Phase.ANSWERED
 
     @property
+    def created(self) -> int:
+        return round(time_of(self.id).timestamp() * 1000)
+
+    @property
     def labels(self) -> tuple["Label", "Label"]:
         return Label("caller", self.scope.caller), Label("context_id", self.context_id)
 
@@ -292,6 +296,8 @@ class Change(Struct):
     drops_timer: bool = False
     #: The change is refused if one of these quotas already counts that many tasks.
     limits: tuple[tuple[Quota, int], ...] = ()
+    #: The change is refused if a task of its context has a later id. It must have ``limits`` too.
+    is_latest: bool = False
     #: The webhooks that a new task takes over from a failed one.
     inherited: list[Webhook] = []
     #: Whether the turn that holds the task makes it.

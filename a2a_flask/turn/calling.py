@@ -12,6 +12,7 @@ from typing import Any, Final
 from ..hosting import app_database, forks
 from ..hosting.branches import follow_branches
 from ..hosting.own_loops import LeftLoopSweep, advice_on
+from ..hosting.timed_waits import follow_timed_waits
 from ..log import notices
 from ..log.claim import Claim, TurnCanceled
 from ..log.notes import Secrets
@@ -25,6 +26,7 @@ from .cleanup import cancel_abandoned, clean_up
 from .journal.journal import Wait
 from .outcomes import AuthRequired, Completed, Failed, Outcome
 from .steps import StepFailed, is_public
+from .timeouts import race_for
 from .turn import Turn
 
 logger = logging.getLogger("a2a_flask")
@@ -60,6 +62,7 @@ def run_cleanup(attempt: Attempt) -> None:
 def _with_turn(attempt: Attempt) -> Iterator[Turn]:
     top = attempt.journal.top
     follow_branches()
+    follow_timed_waits(race_for)
     app_database.watch(attempt.app)
     top.turn = Turn(attempt)
     try:

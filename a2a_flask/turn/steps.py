@@ -220,7 +220,7 @@ class Step:
         if self.kind == notes.STEP and not (record.began or record.ended):
             # Unless another branch comes to what a cleanup seeks, a deploy has put this before it.
             yield from self._journal.await_sought(call.frame)
-            if not self._journal.has_found_all(call.frame):
+            if self._journal.may_yet_find(call.frame, self._inputs() if self._undo else None):
                 return
         if call.frame.only_replays and (
             not record.ended or self._journal.has_found_all(call.frame)

@@ -362,10 +362,10 @@ def test_reasoning_is_a_thought(talk):
 def test_only_the_answer_is_the_answer(host, llm):
     def route(state):
         assert llm.with_structured_output(Address).invoke(state["messages"]).city == "Oslo"
-        Speaker(pieces=["hidden"]).with_config(tags=[TAG_NOSTREAM]).invoke("x")
+        Speaker(pieces=["hidden"]).with_config(tags=[TAG_NOSTREAM]).invoke(state["messages"])
 
     def draft(state):
-        Speaker(pieces=["a draft"]).invoke("x")
+        Speaker(pieces=["a draft"]).invoke(state["messages"])
 
     def answer(state):
         return {"messages": Speaker(pieces=["The ", "answer"]).invoke("x")}
@@ -382,10 +382,10 @@ def test_only_the_answer_is_the_answer(host, llm):
 @pytest.mark.parametrize("by", ["edge", "route"])
 def test_only_a_node_that_may_be_the_last_streams(host, by):
     def draft(state):
-        return {"messages": Speaker(pieces=["a ", "secret"]).invoke("x")}
+        return {"messages": Speaker(pieces=["a ", "secret"]).invoke(state["messages"])}
 
     def answer(state):
-        return {"messages": Speaker(pieces=["The ", "answer"]).invoke("x")}
+        return {"messages": Speaker(pieces=["The ", "answer"]).invoke(state["messages"])}
 
     builder = StateGraph(MessagesState).add_node(draft).add_node(answer).add_edge(START, "draft")
     if by == "edge":
@@ -397,6 +397,30 @@ def test_only_a_node_that_may_be_the_last_streams(host, by):
     assert task.text == "The answer"
     assert "secret" not in repr(agent.events(task))
     assert "'The '" in repr(agent.events(task))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "tags", "streams"),
+    [
+        (lambda said: [("system", "Be brief."), *said], [], True),
+        (lambda said: said[-1].text, [], True),
+        (lambda said: f"Answer from our files: {said[-1].text}", [], False),
+        (lambda said: f"Answer from our files: {said[-1].text}", ["answer"], True),
+    ],
+)
+def test_a_model_that_the_last_node_asks_on_the_side_stays_private(host, prompt, tags, streams):
+    def answer(state):
+        said, judge = state["messages"], Speaker(pieces=["a ", "secret"])
+        judge.invoke(f"Is this fraud? {said[-1].text}")
+        reply = Speaker(pieces=["The ", "answer"]).with_config(tags=tags).invoke(prompt(said))
+        judge.invoke([*said, reply, ("human", "Sum this up for our files.")])
+        return {"messages": reply}
+
+    agent = host(line(answer))
+    task = agent.client.send("Go")
+    assert task.text == "The answer"
+    assert "secret" not in repr(agent.events(task))
+    assert ("'The '" in repr(agent.events(task))) is streams
 
 
 def test_text_waits_for_a_guardrail(host):

@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 
 import agents
 import openai
@@ -311,12 +313,42 @@ def test_a_context_with_slots_keeps_what_tools_write(llm, crashing):
     assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
 
 
+class Cart:
+    def __init__(self):
+        self.items, self.client = [], threading.Lock()
+
+
+SHARED_CART = Cart()
+
+
+@pytest.mark.parametrize(
+    ("make", "cart_in"),
+    [
+        (lambda: SimpleNamespace(cart=Cart()), lambda held: held.cart),
+        (lambda: {"carts": [Cart()]}, lambda held: held["carts"][0]),
+        (lambda: Slotted(client={7: Cart()}), lambda held: held.client[7]),
+        (lambda: SimpleNamespace(cart=SHARED_CART), lambda held: held.cart),
+    ],
+    ids=["attribute", "in a list", "in a dict", "shared"],
+)
+def test_a_context_keeps_what_tools_write_to_an_object_in_it(llm, crashing, make, cart_in):
+    @function_tool
+    def add(context: agents.RunContextWrapper):
+        cart_in(context.context).items.append("tea")
+        return len(cart_in(context.context).items)
+
+    client = crashing(llm(tools=[add]), context=lambda turn: make()).client
+    assert client.send(script(*[[call("add")]] * 2)).text.endswith("[1] [2]")
+
+
 @pytest.mark.parametrize(
     ("name", "write"),
     [
         ("client", lambda context: context.update(client=Opaque())),
         ("empty", lambda context: context["empty"].append(Opaque())),
         ("full", lambda context: context["full"].append(Opaque())),
+        ("items", lambda context: context["cart"].items.append(Opaque())),
+        ("the items whose keys are no strings", lambda context: context.update({7: "seven"})),
     ],
 )
 def test_a_replay_does_not_go_on_without_what_a_tool_wrote(llm, crashing, caplog, name, write):
@@ -325,7 +357,7 @@ def test_a_replay_does_not_go_on_without_what_a_tool_wrote(llm, crashing, caplog
         write(context.context)
 
     def context(turn):
-        return {"client": Opaque(), "empty": [], "full": [Opaque()]}
+        return {"client": Opaque(), "empty": [], "full": [Opaque()], "cart": Cart()}
 
     task = crashing(llm(tools=[change]), context=context).client.send(script([call("change")]))
     assert task.state is TaskState.FAILED

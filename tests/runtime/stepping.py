@@ -5,7 +5,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import gevent
+import gevent.event
 from flask import Flask, current_app
 
 from a2a_flask import Agent, current_turn
@@ -59,6 +59,18 @@ def impatient(turn):
     return [path, turn.ask("Go on?").text]
 
 
+def outwaiting(turn):
+    def slow():
+        gave_up.wait(FOR_EVER)
+        return act("slow")
+
+    gave_up = gevent.event.Event()
+    greenlet = gevent.spawn(turn.step, "slow", slow)
+    done = len(gevent.joinall([greenlet], timeout=0.1))
+    gave_up.set()
+    return [done, greenlet.get(), turn.ask("Go on?").text]
+
+
 def spawning(turn):
     """Its second run starts the greenlets in the other order."""
     names = ["b", "a"] if stage().is_marked("go") else ["a", "b"]
@@ -95,7 +107,7 @@ def idle(turn):
     turn.ask("Go on?")
 
 
-HANDLERS = (idle, plain, threaded, coroutine, impatient, spawning, nesting, leaving)
+HANDLERS = (idle, plain, threaded, coroutine, impatient, outwaiting, spawning, nesting, leaving)
 
 
 def create_app():

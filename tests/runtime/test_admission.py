@@ -153,13 +153,21 @@ def test_a_scripts_task_that_meets_a_rival_keeps_its_message(make_app, overlap, 
     assert (task.state.name, task.history[0].text) == (state, "second")
 
 
-def test_a_queued_task_that_was_overtaken_sees_the_one_that_ran_first(rig, monkeypatch):
-    agent, admit, overtakers = rig(patient, overlap="queue"), admission.Admission.admit, []
+@pytest.mark.parametrize("has_ended", [False, True])
+@pytest.mark.whole_matrix
+def test_a_queued_task_that_was_overtaken_sees_the_one_that_ran_first(
+    rig, monkeypatch, any_database, has_ended
+):
+    agent = rig(patient, overlap="queue", A2A_DATABASE_URL=any_database)
+    admit, overtakers = admission.Admission.admit, []
 
     def overtaken(*arguments):
         monkeypatch.setattr(admission.Admission, "admit", admit)
         time.sleep(0.002)  # ids are ordered by the millisecond
         overtakers.append(agent.tasks.submit("fast", context_id="chat"))
+        if has_ended:
+            agent.tasks.wake(overtakers[0].id, "go")
+            agent.tasks.wait(overtakers.pop().id, 30)
         return admit(*arguments)
 
     agent.pass_time(0)  # which starts serving

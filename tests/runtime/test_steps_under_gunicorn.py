@@ -42,6 +42,7 @@ def test_a_drain_hands_over_between_steps_and_spends_no_retry(start, client_of, 
     ("handler", "result", "done"),
     [
         pytest.param("impatient", ["fallback", "yes"], ["fallback", "slow"], id="timeout"),
+        pytest.param("outwaiting", [0, "slow", "yes"], ["slow"], id="joinall"),
         pytest.param("spawning", {"a": "a", "b": "b"}, ["a", "b"], id="one name"),
         pytest.param("nesting", ["nested", "later"], ["later", "nested"], id="nested"),
         pytest.param("leaving", ["yes", "charged"], ["begun", "charged"], id="beside a wait"),

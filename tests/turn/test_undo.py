@@ -192,3 +192,29 @@ def test_no_undo_acts_on_the_result_of_a_step_that_never_ran(rig, use, caplog):
     is_new[0] = False
     agent.pass_time(5)
     assert undone == ["old"]
+
+
+@pytest.mark.parametrize("change", ["renamed", "removed"])
+def test_a_cleanup_that_misses_its_step_runs_no_code_that_the_task_never_came_to(
+    rig, change, caplog
+):
+    did, is_deployed, began = [], [], threading.Event()
+
+    def handler(turn):
+        if not (is_deployed and change == "removed"):
+            turn.step("reserve" if is_deployed else "book", str, "seat", undo=did.append)
+        if change == "removed":
+            turn.step("price", int)
+        turn.step("hang", lambda: began.set() or turn.sleep(60))
+        did.append("confirmation")
+
+    agent = rig(handler)
+    task = agent.client.send("go", wait=False)
+    assert began.wait(30)
+    is_deployed.append(True)
+    agent.client.cancel(task)
+    eventually(lambda: "replay did not come to it" in caplog.text)
+    assert did == []
+    is_deployed.clear()
+    eventually(lambda: agent.pass_time(5) or did)
+    assert did == ["seat"]

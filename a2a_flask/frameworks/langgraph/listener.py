@@ -1,13 +1,16 @@
 """What a graph's models say, think and use."""
 
-from typing import Any
+from typing import Any, Final
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.constants import TAG_NOSTREAM
 
 from .steps import Place, current_place
+
+#: The tag of a model whose words are for the caller, whatever its prompt.
+_ANSWER: Final = "answer"
 
 
 class Listener(BaseCallbackHandler):
@@ -15,11 +18,15 @@ class Listener(BaseCallbackHandler):
 
     run_inline = raise_error = ignore_chain = True
 
-    def on_chat_model_start(self, *_: Any, run_id: UUID, tags: Any = None, **kwargs: Any) -> None:
-        place = current_place.get()
+    def on_chat_model_start(
+        self, serialized: Any, messages: Any, *, run_id: UUID, tags: Any = None, **kwargs: Any
+    ) -> None:
+        place, tags = current_place.get(), tags or ()
         options = (kwargs.get("options") or {}) | (kwargs.get("invocation_params") or {})
         is_data = options.get("ls_structured_output_format") or options.get("response_format")
-        if place.may_speak and not is_data and TAG_NOSTREAM not in (tags or ()):
+        # A model with a prompt of the node's own may be judging or summing up, in private.
+        is_answering = _ANSWER in tags or _ends_alike(messages[0], place.messages)
+        if place.may_speak and is_answering and not is_data and TAG_NOSTREAM not in tags:
             # A draft, or the words of a model that has failed.
             place.unsay()
             place.speaker, place.has_streamed = run_id, False
@@ -43,6 +50,11 @@ class Listener(BaseCallbackHandler):
         return output
 
     tap_output_aiter = tap_output_iter
+
+
+def _ends_alike(prompt: list[BaseMessage], conversation: list[Any]) -> bool:
+    last = convert_to_messages(conversation[-1:])
+    return bool(last) and [each.text for each in prompt[-1:]] == [last[0].text]
 
 
 def _pass_on(place: Place, message: BaseMessage) -> None:

@@ -22,7 +22,7 @@ from ..approval import ToolCall
 from ..errors import with_causes
 from ..run import Run
 from .questions import answer_to, question_of
-from .state import Given, decode, encode, messages_in
+from .state import MESSAGES, Given, decode, encode, messages_in
 
 #: Where in a node's config ``interrupt`` finds its answers, and ``@task`` the way to start one.
 _SCRATCHPAD, _CALL = "__pregel_scratchpad", "__pregel_call"
@@ -63,6 +63,8 @@ class Place:
     called: Counter[str] = field(default_factory=Counter)
     is_in_a_step: bool = False
     progress: Progress = field(default_factory=Progress)
+    #: The conversation, as its node was given it.
+    messages: list[Any] = field(default_factory=list)
     speaker: UUID | None = None
     has_streamed: bool = False
     said: list[str] = field(default_factory=list)
@@ -150,6 +152,7 @@ class Place:
 
     async def _try(self, inner: "Place", work: Work, state: Any, given: Given, config: Any) -> Any:
         inner.called, inner.said = Counter(), []
+        inner.messages = given.lists.get(MESSAGES, [])
         own = _answering(config, inner.progress.answers.get(self.path, []))
         token = var_child_runnable_config.set(own)
         outcome: dict[str, Any]

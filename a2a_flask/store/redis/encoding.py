@@ -128,6 +128,8 @@ def commit_call(change: Change) -> ScriptCall:
     if change.limits:
         header["limits"] = [(quota_indexes(row, quota), most) for quota, most in change.limits]
         keys += [f"index:{name}" for signs, _ in header["limits"] for name in signs]
+    if change.is_latest:
+        header.update(context=listed_under[1], since=position(Position(row.created, "")))
     if change.timer:
         header.update(due=str(change.timer.due), awaits=change.timer.awaits, agent=agent_key)
     if change.timer or change.drops_timer:

@@ -163,6 +163,12 @@ for _, limit in ipairs(change.limits or {}) do
   end
   if used >= limit[2] then return false end
 end
+if change.since then
+  local context = given('index:' .. change.context)
+  for _, place in ipairs(redis.call('ZRANGE', context, '[' .. change.since, '+', 'BYLEX')) do
+    if string.sub(place, #change.since + 1) > change.id then return false end
+  end
+end
 
 if receipt then
   if not redis.call('SET', receipt, change.receipt, 'NX') then return false end

@@ -58,14 +58,22 @@ class Commit:
         others = {task: webhooks.count_others(connection, hook) for task, hook in hooked.items()}
         asked = {(q, q.key_of(c.row)): c.row for c in changes for q, _ in c.limits}
         queries = {at: connection.run(*tasks.quota_query(row, at[0])) for at, row in asked.items()}
+        later = {
+            c.row.id: connection.run(*tasks.later_query(c.row)) for c in changes if c.is_latest
+        }
         used = {at: connection.found(query)[0][0] for at, query in queries.items()}
-        allowed = []
+        allowed, last_ids = [], dict[str, str]()
         for change in changes:
             row = change.row
             if row.id in others and connection.found(others[row.id])[0][0] >= change.most_webhooks:
                 continue
             if any(used[quota, quota.key_of(row)] >= most for quota, most in change.limits):
                 continue
+            if change.is_latest:
+                context = row.listed_under[1]
+                if connection.found(later[row.id]) or last_ids.get(context, "") > row.id:
+                    continue
+                last_ids[context] = row.id
             allowed.append(change)
             # It may yet be refused. Then one after it was refused for nothing, and is sent again.
             for quota in Quota if used else ():

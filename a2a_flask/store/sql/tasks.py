@@ -237,6 +237,16 @@ def _count_in_quota(quota: Quota) -> Any:
     return _in_quota(Tasks.select(fn.COUNT(SQL("*"))), quota)
 
 
+def later_query(row: TaskRow) -> tuple[Builder, dict[str, object]]:
+    """Return the statement and values that find a task with a later id in a row's context."""
+    return _select_later_id, {"key": row.listed_under[1], "since": row.created, "id": row.id}
+
+
+def _select_later_id() -> Any:
+    recent = (Tasks.context_key == slot("key")) & (Tasks.updated >= slot("since"))
+    return Tasks.select(Tasks.id).where(recent, Tasks.id > slot("id")).limit(1)
+
+
 def first_held(database: Database, row: TaskRow) -> TaskRow | None:
     rows = database.rows(_select_first_held, _quota_values(row))
     return _task_row(rows[0]) if rows else None

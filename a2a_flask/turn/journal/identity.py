@@ -193,7 +193,9 @@ class Unclaimed:
         #: Whether a call has waited in vain for a better owner of a record.
         self.is_impatient = False
         self.records: OrderedDict[int, Record] = OrderedDict()
-        #: How many of them a run must come to.
+        #: How many are not void, claimed or not.
+        self.live = 0
+        #: How many of the unclaimed a run must come to.
         self.required = 0
         self._by_input: defaultdict[tuple[str, str], OrderedDict[int, None]] = defaultdict(
             OrderedDict
@@ -201,7 +203,6 @@ class Unclaimed:
         #: By an input's name, the digests that it has, and in how many of all the records.
         self._digests: defaultdict[str, set[str]] = defaultdict(set)
         self._counts: defaultdict[str, int] = defaultdict(int)
-        self._total = 0
 
     def new_slot(self) -> int:
         self.slots += 1
@@ -215,7 +216,7 @@ class Unclaimed:
         if record.void:
             return
         self.records[slot] = record
-        self._total += 1
+        self.live += 1
         self.required += not record.may_be_outdated
         self._by_input["", record.branch][slot] = None
         for name, digest in (record.inputs or {}).items():
@@ -267,9 +268,9 @@ class Unclaimed:
         )
 
     def _tells_apart(self, name: str) -> bool:
-        if name[0] == HINT and self._counts[name] < self._total:
+        if name[0] == HINT and self._counts[name] < self.live:
             return False
-        return len(self._digests[name]) > 1 or self._total == 1
+        return len(self._digests[name]) > 1 or self.live == 1
 
     def _fit(self, slot: int, inputs: Inputs, branch: str) -> Fit | None:
         record = self.records[slot]
@@ -292,6 +293,12 @@ class Unclaimed:
         is_next = slot == next(iter(self._by_input["", branch]), None)
         fewer, more = sorted((_values(inputs), _values(record.inputs)), key=len)
         return Fit(True, hints, False, slot) if is_next and fewer <= more else None
+
+
+def is_same_call(one: Inputs, other: Inputs) -> bool:
+    """Whether two calls have one function and the same values, whatever their names."""
+    names = [name for name in one.keys() | other.keys() if name[0] != HINT or "its code" in name]
+    return not any(_differ(one.get(name, "absent"), other.get(name, "absent")) for name in names)
 
 
 def changed_by_steps(records: Iterable[Record]) -> set[str]:

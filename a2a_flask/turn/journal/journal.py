@@ -29,7 +29,7 @@ from ...protocol.messages import Message
 from ...protocol.states import TaskState
 from ...store.records import NEVER, now
 from .frames import Frame, MisuseError, RunEnded
-from .identity import Inputs
+from .identity import Inputs, is_same_call
 from .ledger import Call, Ledger, Older
 
 MAX_STEPS: Final = 50_000
@@ -88,6 +88,8 @@ class Journal:
         #: How many steps this run has done, and how many setbacks it has handed back.
         self.steps_done = self.setbacks = 0
         self._claim = claim
+        #: The sought records that a cleanup has gone past.
+        self._passed: set[str] = set()
         self._unsaved: dict[str, bytes] = {}
         self._ledgers: dict[Frame, Ledger] = {}
         self._writing = Lock()
@@ -108,6 +110,10 @@ class Journal:
         """Whether the handler has made every call that its earlier runs made."""
         keys = list(self._keys_within[str(self.workflow.began)]) if self.is_open else ()
         return all(key in self.claimed or self.records[key].void for key in keys)
+
+    def has_calls(self, frame: Frame) -> bool:
+        """Whether a frame has come to a step or a wait, in this run or an earlier one."""
+        return self.is_open and (frame is self.top or bool(self._keys_within.get(frame.key)))
 
     def begin(
         self,
@@ -170,6 +176,8 @@ class Journal:
             if record.error:
                 self._replace(key, record.reopened())
                 self.reopen_failures(key)
+            elif notes.TIMED_OUT in record.detail:
+                self._replace(key, replace(record, void=True))
             elif first := record.detail.get("failed"):  # a delegation, which needs a new task
                 for each in {key, *first}:
                     self._replace(each, replace(self.records[each], void=True))
@@ -184,6 +192,21 @@ class Journal:
 
     def has_found_all(self, frame: Frame) -> bool:
         return self.sought[frame.key] <= self.claimed
+
+    def may_yet_find(self, frame: Frame, undoable: Inputs | None) -> bool:
+        """Whether a cleanup may pass over a step with no record, and not come to code never run.
+
+        :param undoable: The step's inputs, if it has an undo. It may then be a sought one, renamed.
+        """
+        within, records = self.ledger(frame).within, dict(self.records)
+        line = {key: r.number for key, r in records.items() if r.within == within and not r.branch}
+        reached = max((line[key] for key in self.claimed & line.keys()), default=0)
+        left = self.sought[frame.key] - self.claimed
+        for key in left & records.keys():
+            is_renamed = undoable and is_same_call(undoable, records[key].inputs or {})
+            if is_renamed or 0 < line.get(key, 0) < reached:
+                self._passed.add(key)
+        return not left <= self._passed
 
     def end_replay(self, frame: Frame) -> Pausing[None]:
         """Leave a frame that only replays, once its other branches have come to what is sought."""

@@ -74,8 +74,8 @@ class Place:
             self.leave()
         return left
 
-    def leave(self) -> None:
-        self.left_at = self.left_at or time.monotonic()
+    def leave(self, head_start: float = 0) -> None:
+        self.left_at = self.left_at or time.monotonic() + head_start
         while self._watchers:
             with suppress(IndexError):  # another thread took the last
                 self._watchers.pop().set_result(None)

@@ -64,7 +64,7 @@ def load(text: bytes, encoding: str, declared: Callable[[], object]) -> Any:
 
 
 def readable(text: bytes, encoding: str) -> Any:
-    """Return a stored value as plain JSON, for a person to read. It needs none of its classes."""
+    """Return a stored value as plain JSON, for a person to read. A secret is masked."""
     stored = jsontext.parse(text)
     return _plain(stored) if encoding == _TAGGED else stored
 
@@ -83,6 +83,8 @@ def _plain(stored: Any) -> Any:
             return list(map(_plain, members))
         case ["null"]:
             return None
+        case ["secret", _]:
+            return "***"
         case [tag, *rest]:
             return rest[0] if len(rest) == 1 else str(_READERS[tag](*rest))
     return stored
@@ -143,8 +145,9 @@ def _flatten(item: Any, depth: int, in_model: bool) -> Any:
         from pydantic_core import to_jsonable_python
 
         with suppress(Exception):
-            is_secret = hasattr(item, "get_secret_value")
-            return flat(item.get_secret_value() if is_secret else to_jsonable_python(item))
+            if hasattr(item, "get_secret_value"):
+                return ["secret", flat(item.get_secret_value())]
+            return flat(to_jsonable_python(item))
     raise TypeError(f"A {kind.__name__} cannot be stored. {_USE_PLAIN}")
 
 
@@ -203,6 +206,8 @@ def _build(stored: Any, classes: _Classes) -> Any:
         return _READERS[tag](*rest)
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](_build(member, classes) for member in rest)
+    if tag == "secret":
+        return _build(rest[0], classes)
     if tag == "dict":
         return {_build(key, classes): _build(member, classes) for key, member in rest}
     return (_build_member if tag == "enum" else _build_object)(classes, *rest)

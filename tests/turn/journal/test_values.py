@@ -22,7 +22,7 @@ from pydantic import BaseModel, Field
 
 from a2a_flask import Artifact, Message, Part, Task, TaskState
 from a2a_flask.protocol.messages import JSON_NULL, TaskStatus
-from a2a_flask.turn.journal.values import MAX_RESULT_BYTES, dump, load, return_type
+from a2a_flask.turn.journal.values import MAX_RESULT_BYTES, dump, load, readable, return_type
 
 if TYPE_CHECKING:
     from nowhere import Unknown
@@ -180,6 +180,12 @@ def test_the_stored_form_stays_readable():
         *(datetime(2030, 1, 4, tzinfo=OSLO), time(9, tzinfo=UTC), timedelta(1, 2, 3)),
         *(JSON_NULL, {1: {2}}, Colour.RED, [Card("4")]),
     )
+
+
+def test_a_secret_comes_back_but_is_not_shown():
+    text, encoding = dump(Order(), lambda: Order)
+    assert load(text, encoding, lambda: Order).token.get_secret_value() == SECRET
+    assert readable(text, encoding)["token"] == "***"
 
 
 MESSAGE = Message(parts=[Part(raw=b"\xff"), Part(data=JSON_NULL), Part(data={"a": [1]})])
