@@ -149,7 +149,7 @@ def _follow_greenlets() -> None:
 @cache
 def _follow_tasks() -> None:
     asyncio: Any = sys.modules["asyncio"]
-    create_task, as_completed = asyncio.BaseEventLoop.create_task, asyncio.as_completed
+    create_task = asyncio.BaseEventLoop.create_task
 
     @wraps(create_task)
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
@@ -159,12 +159,4 @@ def _follow_tasks() -> None:
         finally:
             _current.reset(token)
 
-    @wraps(as_completed)
-    def as_completed_in_order(fs: Any, **options: Any) -> Any:
-        # asyncio makes the tasks in the order of a set, which differs from run to run.
-        if _current.get() and asyncio._get_running_loop() and isinstance(fs, Iterable):
-            fs = list(map(asyncio.ensure_future, dict.fromkeys(fs)))
-        return as_completed(fs, **options)
-
     asyncio.BaseEventLoop.create_task = create_task_on_branch
-    asyncio.as_completed = as_completed_in_order

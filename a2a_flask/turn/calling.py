@@ -12,7 +12,7 @@ from typing import Any, Final
 from ..hosting import app_database, forks
 from ..hosting.branches import follow_branches
 from ..hosting.own_loops import LeftLoopSweep, advice_on
-from ..hosting.timed_waits import follow_timed_waits
+from ..hosting.races import follow_races
 from ..log import notices
 from ..log.claim import Claim, TurnCanceled
 from ..log.notes import Secrets
@@ -25,8 +25,8 @@ from .awaiting import drain, resolve
 from .cleanup import cancel_abandoned, clean_up
 from .journal.journal import Wait
 from .outcomes import AuthRequired, Completed, Failed, Outcome
+from .races import race_for
 from .steps import StepFailed, is_public
-from .timeouts import race_for
 from .turn import Turn
 
 logger = logging.getLogger("a2a_flask")
@@ -62,7 +62,7 @@ def run_cleanup(attempt: Attempt) -> None:
 def _with_turn(attempt: Attempt) -> Iterator[Turn]:
     top = attempt.journal.top
     follow_branches()
-    follow_timed_waits(race_for)
+    follow_races(race_for)
     app_database.watch(attempt.app)
     top.turn = Turn(attempt)
     try:

@@ -45,6 +45,8 @@ class Frame:
         self.agent_runs = 0
         #: The ids of a nested agent's tool calls, whose approvals this step may wait for.
         self.approvals: set[str] = set()
+        #: The paths of the branches that it has waited for.
+        self.awaited: set[str] = set()
         self.issued_ids: set[str] = set()
         self.open_artifacts: dict[_Closable, None] = {}
         #: What a step has sent: its artifacts' ids, and its progress notes' fingerprints.

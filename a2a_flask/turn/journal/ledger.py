@@ -69,6 +69,9 @@ class Ledger:
         #: The setbacks that were handed back, and that no later call has followed from yet.
         self._setbacks: list[_Setback] = []
         own = {key: records[key] for key in keys}
+        #: The paths of the branches that have made calls: in this run, and to their end before it.
+        self.branches: set[str] = set()
+        self.earlier_branches = {record.branch for record in own.values() if record.ended}
         #: The unclaimed records of steps that were run while an exception was being handled.
         self._reactions = {k: r for k, r in own.items() if r.in_except and r.ended and _counts(r)}
         numbered = sorted((n, key) for key, r in own.items() for n in (r.reached, r.number) if n)
@@ -120,6 +123,7 @@ class Ledger:
         slot = slot or among.new_slot()
         key = self._key(among, slot)
         self.patience.activity += 1
+        self.branches.add(branch.path)
         self._reactions.pop(key, None)
         parking, place = (self._places.pop(n, None) for n in (record.reached, record.number))
         for each in filter(None, (parking, place)):

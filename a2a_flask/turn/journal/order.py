@@ -100,7 +100,7 @@ class Order:
 
     def wait(self, place: Place) -> Pausing[None]:
         """Return when each place before this one has been left, or will not be claimed."""
-        ahead = place.ahead
+        ahead, came = place.ahead, time.monotonic()
         while ahead:
             yield from self._outwait(ahead)
             if ahead.is_in_order:
@@ -112,7 +112,7 @@ class Order:
             # Its branch must get to act on its result before this one can.
             self._leads += 1
             lead = min(place.gap, _LONGEST_LEAD / self._leads)
-            yield max(ahead.left_at + lead - time.monotonic(), 0), None
+            yield max(max(ahead.left_at, came) + lead - time.monotonic(), 0), None
         place.is_in_order = True
 
     def _outwait(self, ahead: Place) -> Pausing[None]:

@@ -1,8 +1,9 @@
-"""A wait for a step that ran out of time runs out in a replay too, where the step takes none."""
+"""A race with another step or with the clock ends alike in a replay, where steps take no time."""
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+import time
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, as_completed, wait
 from functools import partial
 
 import pytest
@@ -102,6 +103,53 @@ def test_a_loop_of_timeouts_runs_out_as_often(rig):
         return " ".join(counts)
 
     assert answers_of(rig(handler)) == "5 5"
+
+
+@pytest.mark.parametrize(
+    "firsts",
+    [
+        lambda futures: wait(futures, return_when=FIRST_COMPLETED).done,
+        lambda futures: [next(as_completed(futures))],
+    ],
+    ids=["wait", "as_completed"],
+)
+def test_a_handler_that_comes_late_to_a_race_sees_the_same_winner(rig, firsts):
+    began, is_known, winners = threading.Event(), threading.Event(), []
+
+    def slow(name):
+        began.set()
+        return is_known.wait(30) and name
+
+    def handler(turn):
+        with ThreadPoolExecutor(6) as pool:
+            futures = [pool.submit(turn.step, name, slow, name) for name in "bcdef"]
+            futures.append(pool.submit(turn.step, "a", str, "a"))
+            assert began.wait(30)
+            time.sleep(0.3)
+            winners.extend(each.result() for each in firsts(futures))
+            is_known.set()
+        turn.ask("Go on?")
+        return "".join(winners)
+
+    assert answers_of(rig(handler)) == "aa"
+
+
+def test_so_does_an_async_handler(rig):
+    winners = []
+
+    async def handler(turn):
+        is_known = asyncio.Event()
+        quick = asyncio.create_task(turn.astep("quick", asyncio.sleep, 0), name="quick")
+        slow = asyncio.create_task(turn.astep("slow", is_known.wait), name="slow")
+        await asyncio.sleep(0.3)
+        done, _ = await asyncio.wait([quick, slow], return_when=asyncio.FIRST_COMPLETED)
+        winners.extend(each.get_name() for each in done)
+        is_known.set()
+        await slow
+        turn.ask("Go on?")
+        return " ".join(winners)
+
+    assert answers_of(rig(handler)) == "quick quick"
 
 
 def impatient(turn, gave_up):
