@@ -1,17 +1,19 @@
 """Pydantic AI's own suite for durable engines."""
 
-from typing import ClassVar
+from types import SimpleNamespace
 
 import anyio
 import pytest
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun, Support
+from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from a2a_flask.frameworks import from_pydantic_ai
 
 
 class Nothing(AbstractCapability):
     """The suite puts an engine's capability on its agents. The adapter brings its own to a run."""
+
+    engine_spec = SimpleNamespace(steps_identified_by_start_order=False)
 
 
 class Engine:
@@ -43,15 +45,6 @@ class Engine:
 
 
 class TestTheAdapter(DurableEngineSuite):
-    support: ClassVar = {
-        "RunContext.emit_from_tool": Support(
-            "broken",
-            "A tool that has run is not run again, and so its events are not emitted again.",
-            match=r"^recovery lost \['event:tool'\]$",
-            issue=0,
-        )
-    }
-
     @pytest.fixture
     def anyio_backend(self):
         return "asyncio"
@@ -64,6 +57,3 @@ class TestTheAdapter(DurableEngineSuite):
     def can_fork_mid_run(self):
         """A journal cannot be cut short. The other tests crash after each step instead."""
         return False
-
-    def test_concurrent_units_keep_their_results(self):
-        pytest.skip("It tests @durable_operation, of which the adapter makes no step.")

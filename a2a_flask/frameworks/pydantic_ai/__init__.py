@@ -4,13 +4,12 @@ Its classes for durable engines would refuse an ordinary agent, whose toolsets h
 """
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final, get_args
 
-from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai import RunContext, capabilities, exceptions, messages, models
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart
 from pydantic_ai.models.fallback import FallbackModel
@@ -18,12 +17,13 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
-from pydantic_ai.usage import RunUsage
 from pydantic_core import to_jsonable_python
 
-from ..protocol.messages import Part
-from .approval import ToolCall
-from .run import Run
+from ...protocol.messages import Part
+from ..approval import ToolCall
+from ..run import Run
+from .operations import make_steps_of_operations
+from .outcome import Outcome, call_apart
 
 _FILES: Final = {
     *get_args(messages.ImageMediaType),
@@ -32,13 +32,6 @@ _FILES: Final = {
     *get_args(messages.VideoMediaType),
 }
 _RETRYING: Final = (capabilities.ModelFallback, capabilities.RetryOnModelErrors)
-#: With these a tool or a validator speaks to the agent. They are results, not failures.
-_SIGNALS: Final = (
-    exceptions.ModelRetry,
-    exceptions.ToolFailed,
-    exceptions.ApprovalRequired,
-    exceptions.CallDeferred,
-)
 #: The hooks that can refuse or rewrite what the model has said.
 _JUDGING_HOOKS: Final = (
     "get_wrapper_model",
@@ -95,6 +88,9 @@ class _Steps(capabilities.AbstractCapability[Any]):
     def get_ordering(self) -> capabilities.CapabilityOrdering:
         return capabilities.CapabilityOrdering(position="innermost")
 
+    def _prepare_run_context(self, ctx: RunContext[Any]) -> None:
+        make_steps_of_operations(self.run, ctx)
+
     async def before_run(self, ctx: RunContext[Any]) -> None:
         others = _members(ctx.root_capability)
         # No public name tells of validators. Should this one go, text is held back.
@@ -142,7 +138,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
         made: list[Any] = []
 
         async def process() -> Any:
-            outcome, before = _Outcome(), copy(ctx.usage)
+            outcome, before = Outcome(), copy(ctx.usage)
             with outcome.recording(self.run, ctx.usage):
                 made.append(await handler(output))
                 outcome.returned = messages.ToolReturn(made[0])
@@ -150,7 +146,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
             vars(ctx.usage).update(vars(before))
             return outcome.dump()
 
-        saved = _Outcome.replay(await self.run.step("output", process, is_private=True), ctx)
+        saved = Outcome.load(await self.run.step("output", process, is_private=True)).replay(ctx)
         if made:
             return made[0]
         return output if to_jsonable_python(output, fallback=repr) == saved else saved
@@ -224,72 +220,19 @@ class _Tools(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any
     ) -> Any:
+        # Loading a capability changes the run itself, which a replay must do again.
+        if tool.tool_def.durable is False or tool.tool_def.tool_kind == "capability-load":
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         # Validated arguments may have new defaults in each run, so the id alone is the key.
         call = ToolCall(ctx.tool_call_id or "", name, None)
 
-        async def make() -> Any:
-            # Tools run side by side, so each has its own account and queue.
-            own = replace(ctx, usage=copy(ctx.usage), pending_messages=[])
-            outcome = _Outcome()
-            with outcome.recording(self.run, own.usage):
-                result = await self.wrapped.call_tool(name, tool_args, own, tool)
-                outcome.is_plain = not isinstance(result, messages.ToolReturn)
-                outcome.returned = messages.ToolReturn(result) if outcome.is_plain else result
-                part = ToolReturnPart(name, outcome.returned.return_value, call.id)
-                self.run.remember(*_dump(ModelRequest([part])))
-            for each in own.pending_messages or ():
-                outcome.enqueued.append((each.priority, each.placement, each.messages))
-            return outcome.dump()
+        async def make(own: RunContext[Any]) -> Any:
+            result = await self.wrapped.call_tool(name, tool_args, own, tool)
+            value = result.return_value if isinstance(result, messages.ToolReturn) else result
+            self.run.remember(*_dump(ModelRequest([ToolReturnPart(name, value, call.id)])))
+            return result
 
-        return _Outcome.replay(await self.run.tool(call, make), ctx)
-
-
-@dataclass
-class _Outcome:
-    """What a tool or an output function has done to the agent's run."""
-
-    __pydantic_config__ = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    returned: messages.ToolReturn[Any] | None = None
-    is_plain: bool = True
-    signal: tuple[str, dict[str, Any]] | None = None
-    #: By the agents that it ran with ``usage=ctx.usage``.
-    used: RunUsage | None = None
-    enqueued: list[tuple[Any, Any, list[ModelMessage]]] = field(default_factory=list)
-
-    @contextmanager
-    def recording(self, run: Run, usage: RunUsage) -> Iterator[None]:
-        before = copy(usage)
-        try:
-            yield
-        except _SIGNALS as error:
-            kind = next(kind for kind in _SIGNALS if isinstance(error, kind))
-            told = {k: v for k, v in vars(error).items() if k in ("message", "metadata", "kind")}
-            self.signal = kind.__name__, told
-        finally:
-            if usage != before:
-                self.used = usage - before
-                run.count(self.used.input_tokens, self.used.output_tokens)
-
-    def dump(self) -> Any:
-        return _OUTCOME.dump_python(self, mode="json", by_alias=True)
-
-    @staticmethod
-    def replay(saved: Any, ctx: RunContext[Any]) -> Any:
-        outcome = _OUTCOME.validate_python(saved)
-        if outcome.used:
-            ctx.usage.incr(outcome.used)
-        for priority, placement, queued in outcome.enqueued:
-            content: Any = queued[0].parts if len(queued) == 1 else queued
-            ctx.enqueue(*content, priority=priority, placement=placement)
-        if outcome.signal:
-            kind, told = outcome.signal
-            raise getattr(exceptions, kind)(**told)
-        assert outcome.returned
-        return outcome.returned.return_value if outcome.is_plain else outcome.returned
-
-
-_OUTCOME: Final = TypeAdapter(_Outcome)
+        return await call_apart(self.run, ctx, partial(self.run.tool, call), make)
 
 
 def _members(capability: Any) -> list[Any]:
