@@ -24,9 +24,15 @@ from flask import Flask
 from a2a_flask import Agent
 from a2a_flask.testing import connect, shutdown
 
-MODULES = ["a2a_flask", "a2a_flask.protocol", "a2a_flask.testing", "a2a_flask.gunicorn"]
+MODULES = [
+    "a2a_flask",
+    "a2a_flask.protocol",
+    "a2a_flask.testing",
+    "a2a_flask.gunicorn",
+    "a2a_flask.frameworks",
+]
 #: Programs are handed these, and never call their constructors.
-HANDED_OUT = {"ArtifactWriter", "Incoming", "Stream", "Turn", "AgentTasks"}
+HANDED_OUT = {"ArtifactWriter", "Child", "Incoming", "Run", "Stream", "Turn", "AgentTasks"}
 #: Class attributes whose values programs compare with.
 CONSTANTS = {"code", "grpc_status", "http_status", "reason"}
 #: Stands for a default that is an object of ours, which has no spelling of its own.
