@@ -16,12 +16,17 @@ from pydantic_ai.models import Model, ModelRequestContext
 from ..run import Run
 from .outcome import call_apart
 
+#: By a capability's class. Their schemas take up to a quarter of a second to build.
+_declared: dict[type, dict[str, CapabilityMethodDeclaration]] = {}
+
 
 def make_steps_of_operations(run: Run, ctx: RunContext[Any]) -> None:
     assert ctx._durable_operations is not None
     for owner, capability in (ctx._run_capabilities_by_id or {}).items():
-        declared = private.collect_capability_operations(private.operation_capability(capability))
-        for name, declaration in declared.items():
+        declaring = private.operation_capability(capability)
+        if (kind := type(declaring)) not in _declared:
+            _declared[kind] = private.collect_capability_operations(declaring)
+        for name, declaration in _declared[kind].items():
             ctx._durable_operations[owner, name] = _Operation(run, capability, declaration)
 
 
