@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import pytest
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -128,6 +129,29 @@ def test_what_a_hook_did_to_the_history_is_there_in_a_replay(send):
 
     first, second = retrieving.paid
     assert task.text == f"hello!!|{first}||fast|{second}"
+
+
+def test_what_a_hook_or_a_tool_wrote_to_the_runs_messages_is_there_in_a_replay(send):
+    class Noting(Paying):
+        @durable_operation("note")
+        async def before_model_request(
+            self, ctx: RunContext, request_context: ModelRequestContext
+        ) -> ModelRequestContext:
+            if not self.paid:
+                ctx.messages.append(ModelRequest.user_text_prompt(self.pay()))
+            return request_context
+
+    async def redact(ctx: RunContext) -> str:
+        ctx.messages[0] = ModelRequest.user_text_prompt("redacted")
+        ctx.enqueue(BinaryContent(b"\x89PNG\xff", media_type="image/png"))
+        return "done"
+
+    noting = Noting()
+    task = send(Agent(echo_after("redact"), tools=[redact], capabilities=[noting]))
+
+    assert task.text.startswith(
+        f"redacted|{noting.paid[0]}||done|[BinaryImage(data=b'\\x89PNG\\xff'"
+    )
 
 
 def test_a_history_processor_runs_once_for_each_request(send):

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from operator import is_
 from typing import Any, Final
 
 from pydantic import ConfigDict, TypeAdapter
@@ -37,6 +39,8 @@ class Outcome:
     used: RunUsage | None = None
     #: Its queued messages, its events, and its changes to capabilities' state.
     effects: UnitSideEffects | None = None
+    #: The start and the end of what it replaced in ``ctx.messages``, and what it put there.
+    history: tuple[int, int, list[messages.ModelMessage]] | None = None
 
     @contextmanager
     def recording(self, run: Run, usage: RunUsage) -> Iterator[None]:
@@ -62,6 +66,9 @@ class Outcome:
     def replay(self, ctx: RunContext[Any]) -> Any:
         if self.used:
             ctx.usage.incr(self.used)
+        if self.history:
+            start, end, written = self.history
+            ctx.messages[start:end] = written
         if self.signal:
             kind, told = self.signal
             raise getattr(exceptions, kind)(**told)
@@ -84,7 +91,8 @@ async def call_apart(
     """
 
     async def record() -> Any:
-        outcome, own = Outcome(), replace(ctx, usage=copy(ctx.usage))
+        outcome, before = Outcome(), list(ctx.messages)
+        own = replace(ctx, usage=copy(ctx.usage), messages=list(before))
         own = guard_run_context(own, unit_noun="step", container_noun="task")
         with (
             set_current_run_context(own),
@@ -95,6 +103,9 @@ async def call_apart(
             outcome.is_plain = not isinstance(result, messages.ToolReturn)
             outcome.returned = messages.ToolReturn(result) if outcome.is_plain else result
         outcome.effects = effects or None
+        kept = sum(takewhile(bool, map(is_, before, own.messages)))
+        if not kept == len(before) == len(own.messages):
+            outcome.history = kept, len(before), own.messages[kept:]
         return outcome.dump()
 
     with unit_bodies_run_here() as run_here:
