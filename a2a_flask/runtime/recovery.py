@@ -22,21 +22,31 @@ _ATTEMPT_ALONE: Final = 4
 
 
 def recover(
-    log: Log, lease: Lease, supervisor: Supervisor, roster: Roster, dispatcher: Dispatcher
+    log: Log,
+    lease: Lease,
+    supervisor: Supervisor,
+    roster: Roster,
+    dispatcher: Dispatcher,
+    *,
+    is_server: bool,
 ) -> None:
     """Fail, or queue again, each running turn that no living process is running.
 
-    That takes at most a lease, a third of one in grace, and two sweeps a sixth apart.
+    That takes at most a lease, a third of one in grace, and two sweeps a sixth apart. A Celery
+    worker sees only to the turns that it has let go of itself, which no server can tell.
     """
-    store, routers = log.store, supervisor.routers
-    # In this order: a process that appears between the two reads owns none of these rows.
-    running = list(store.each_of(routers, CLAIMED_PHASES))
-    living = store.leases.living(lease.seconds / 3)
+    store, unsettled = log.store, list(supervisor.unsettled)
+    if is_server:
+        # In this order: a process that appears between the two reads owns none of these rows.
+        running = list(store.each_of(supervisor.routers, CLAIMED_PHASES))
+        living = store.leases.living(lease.seconds / 3)
+    else:
+        running = [row for row in map(store.task, unsettled) if row and row.phase in CLAIMED_PHASES]
 
     def orphaned(row: TaskRow) -> bool:
         if row.owner == lease.worker:
             return row.fence not in supervisor.claims
-        return row.owner not in living
+        return is_server and row.owner not in living
 
     lost, writes = list(filter(orphaned, running)), []
     suspects = Counter(row.owner for row in lost if row.phase is Phase.RUNNING and row.attempt > 1)
@@ -60,3 +70,4 @@ def recover(
             spawn(partial(log.events.state_changed, row), "signal")
         else:
             dispatcher.requeued(row)
+    supervisor.note_a_look(unsettled)

@@ -110,6 +110,7 @@ class Runtime:
         self.intake = Intake(log, routers, admission, tasks, self.webhook_configs)
         self.tidy = housekeeping.Housekeeper(log, files, settings, agents, tasks, lease).tidy
         rescue = partial(recover, log, lease, supervisor, roster, dispatcher)
+        self._recovery = Loop("recovery", lambda: rescue(is_server=self.serving), seconds / 6)
 
         self._lock = threading.Lock()
         self._started: list[Loop] = []
@@ -119,12 +120,12 @@ class Runtime:
             roster.loop,
             Loop("deadlines", self._enforce_deadlines, LOOK_SECONDS),
             Loop("snapshots", supervisor.take_snapshots, 1),
+            self._recovery,
         ]
         self._serving_loops = [
             dispatcher.loop,
             *([celery.loop] if celery else []),
             self.deliveries.loop,
-            Loop("recovery", rescue, seconds / 6),
             Loop("pruning", store.prune_feed, seconds / 6),
             Loop("housekeeping", self.tidy, seconds * 2),
         ]
@@ -151,6 +152,7 @@ class Runtime:
         self.run_turns()
         self._start(self._serving_loops)
         self.serving = True
+        self._recovery.poke()
 
     def begin_draining(self, seconds: float) -> None:
         """Send idle subscribers away, and give running turns this long to finish."""

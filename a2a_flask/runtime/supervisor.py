@@ -34,6 +34,8 @@ _RELEASE_SECONDS: Final = 2
 #: Milliseconds between the tries of a cleanup.
 _FIRST_PAUSE: Final = 500
 _LONGEST_PAUSE: Final = 300_000
+#: Two leases' worth. A commit whose answer was lost may land until the database ends it, after one.
+_LOOKS: Final = 12
 
 
 class NoRoomError(Exception):
@@ -56,6 +58,9 @@ class Supervisor:
         self.claims: dict[str, Claim] = {}
         #: The fences of claims that may have been committed, though no turn followed.
         self.never_ran: deque[str] = deque(maxlen=10_000)
+        #: The tasks that may still be this process's in the store, though it has let go of them.
+        #: With each, how many more times recovery is to look.
+        self.unsettled: dict[str, int] = {}
         self._settings = settings
         self._log = log
         self._store = log.store
@@ -75,7 +80,7 @@ class Supervisor:
         The place is given back with the turn's end, or at once if there is no turn.
         """
         handler = self.routers[place.row.scope.agent].of_task(job.loaded.envelope.skill)
-        drain, head = self._drain, None
+        drain, head, is_settled = self._drain, None, False
         try:
             self._lease.ensure()
             change, start = job.start(self._lease.worker)
@@ -90,14 +95,14 @@ class Supervisor:
                 self.claims[row.fence], self._places[claim] = claim, place
                 # Under the lock, so that a release at shutdown is queued behind it.
                 write = self._log.writer.enqueue(change)
-            head = write.result()
+            head, is_settled = write.result(), True
         except StoreError:
             if place.claim:
                 self.never_ran.append(place.claim.fence)
             raise
         finally:
             if head is None:
-                self._forget(place.claim) if place.claim else place.release()
+                self._forget(place.claim, is_settled) if place.claim else place.release()
         if head is None:
             return None
         drain.running[row.id] = claim
@@ -156,7 +161,7 @@ class Supervisor:
 
     def _clean_up(self, attempt: Attempt) -> None:
         """One that fails is tried again, after a pause that doubles up to five minutes."""
-        claim, task_id, again_at = attempt.claim, attempt.claim.row.id, None
+        claim, task_id, again_at, is_settled = attempt.claim, attempt.claim.row.id, None, False
         try:
             try:
                 claim.begin()
@@ -174,11 +179,13 @@ class Supervisor:
                 again_at = claim.patiently(self._log.clock.now) + pause
                 self._log.events.cleanup_failed(claim.row.scope.agent)
             kept = {**attempt.journal.take_unsaved(), notes.CLEANUP: jsontext.encode(report)}
-            claim.finish_cleanup(kept, again_at).done.wait()
+            write = claim.finish_cleanup(kept, again_at)
+            write.done.wait()
+            is_settled = write.head is not None
         except TurnCanceled:
             pass
         finally:
-            self._forget(claim)
+            self._forget(claim, is_settled)
 
     def _call_for_cleanup(self, attempt: Attempt) -> None:
         """The task may have ended under its turn. Steps that finished since must be undone too."""
@@ -196,6 +203,13 @@ class Supervisor:
             change.notes = late
             if self._log.commit(change) is not None:
                 return
+
+    def note_a_look(self, task_ids: Iterable[str]) -> None:
+        """Hear that recovery has looked at these unsettled tasks."""
+        with self._lock:
+            for task_id in task_ids:
+                if left := self.unsettled.pop(task_id) - 1:
+                    self.unsettled[task_id] = left
 
     def take_snapshots(self) -> None:
         """Keep the tasks of long turns quick to read."""
@@ -270,7 +284,7 @@ class Supervisor:
         try:
             self._announce_once_committed(last_write)
         finally:
-            self._forget(claim)
+            self._forget(claim, is_settled=last_write.head is not None)
 
     def _announce_once_committed(self, write: Write) -> None:
         write.done.wait()
@@ -281,10 +295,12 @@ class Supervisor:
         ):
             self._log.events.state_changed(write.change.row)
 
-    def _forget(self, claim: Claim) -> None:
+    def _forget(self, claim: Claim, is_settled: bool = False) -> None:
         with self._lock:
             if self.claims.pop(claim.fence, None) is None:
                 return
+            if not is_settled:
+                self.unsettled[claim.row.id] = _LOOKS
             if self._drain.running.get(claim.row.id) is claim:
                 del self._drain.running[claim.row.id]
         self._places.pop(claim).release()

@@ -2,11 +2,16 @@
 
 import os
 import signal
+import threading
+from copy import deepcopy
 
 import pytest
 
 from a2a_flask import TaskState
-from tests.support import wire
+from a2a_flask.store.base import StoreError
+from a2a_flask.store.records import Phase
+from a2a_flask.store.sql.store import SqlStore
+from tests.support import fragile, wire
 from tests.support.celery_app import CELERY_APP, Broker, celery_config, rabbitmq
 from tests.support.proxy import through
 from tests.support.waiting import eventually
@@ -136,3 +141,33 @@ def test_a_worker_with_a_sqlite_file_of_its_own_exits_and_says_why(web, worker, 
     eventually(lambda: astray.process.poll() is not None, 60, "the worker to exit")
     assert astray.process.poll() == 1
     assert "one A2A_DATABASE_URL" in astray.log
+
+
+def create_app_that_loses_a_claim():
+    """The store fails as it commits the first claim, which may even land a little later."""
+    app, commit, failures = fragile.create_app(), SqlStore.commit, []
+
+    def commit_unheard(store, changes):
+        if len(failures) >= 2 or all(each.row.phase is not Phase.RUNNING for each in changes):
+            return commit(store, changes)
+        if not failures:
+            landing = threading.Timer(app.config["LANDS_AFTER"], commit, (store, deepcopy(changes)))
+            landing.start()
+            if not landing.interval:
+                landing.join()
+        failures.append(changes)
+        raise StoreError("The connection was lost.")
+
+    SqlStore.commit = commit_unheard
+    return app
+
+
+@pytest.mark.parametrize("lands_after", [0, 0.4])
+def test_a_claim_that_a_living_worker_took_for_failed_is_not_stuck(web, worker, lands_after):
+    client = web()
+    celery = worker(FACTORY=f"{__name__}:create_app_that_loses_a_claim", LANDS_AFTER=lands_after)
+    celery.ready()
+    task = client.send("hello", wait=False)
+
+    assert client.wait(task, timeout=30).text == "hello"
+    assert "left for the next wake-up" in celery.log
