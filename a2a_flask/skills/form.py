@@ -76,21 +76,21 @@ def substance_of(question: Message) -> list[object]:
     said: list[object] = []
     for part in question.parts:
         is_form = forms.tag_of(part).get("type") == forms.SCHEMA
-        said.append(_without_patterns(part.data) if is_form else part)
+        said.append(_without_spelling(part.data) if is_form else part)
         if is_form:
             break
     return said
 
 
-def _without_patterns(schema: object) -> object:
-    """One pattern has several spellings, and a form with another of them is the same question."""
+def _without_spelling(schema: object) -> object:
+    """Leave out what our version or apispec's may write otherwise for the same form."""
     if isinstance(schema, dict):
         return {
-            key: _without_patterns(value)
+            key: _without_spelling(value)
             for key, value in schema.items()
-            if not (key == "pattern" and isinstance(value, str))
+            if (key, type(value)) not in (("pattern", str), ("additionalProperties", bool))
         }
-    return list(map(_without_patterns, schema)) if isinstance(schema, list) else schema
+    return list(map(_without_spelling, schema)) if isinstance(schema, list) else schema
 
 
 def _lacks(data: Any, problem: Problem) -> bool:

@@ -148,14 +148,15 @@ def test_a_delegating_agent_relays_a_form_under_an_id_of_its_own(client_of):
     assert client.send({"a": 2}, task=second).data["a"] == 2
 
 
-def test_a_form_is_not_asked_again_when_its_pattern_is_spelled_another_way(make_app):
-    def version(pattern):
+def test_a_form_is_not_asked_again_when_its_schema_is_spelled_another_way(make_app):
+    def version(pattern, unknown):
         code = Schema.from_dict({"code": fields.String(validate=validate.Regexp(pattern))})
+        code.opts.unknown = code.Meta.unknown = unknown
         agent = Agent("Gate", "Asks.")
         agent.handler(lambda turn: turn.ask("Code?", schema=code))
         return connect(make_app(agent))
 
-    with version("[a-z]+") as client:
+    with version("[a-z]+", "exclude") as client:
         task = client.send("Hello")
-    with version("^[a-z]+") as client:
+    with version("^[a-z]+", "raise") as client:
         assert client.send({"code": "abc"}, task=task).data == {"code": "abc"}
