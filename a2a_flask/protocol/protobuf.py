@@ -86,7 +86,7 @@ def to_protobuf(model: type[Any], document: dict[str, Any]) -> bytes:
         sent = document if model is AgentCard else _with_all_digits(document)
         message = json_format.ParseDict(sent, CLASSES[model]())
         data: bytes = message.SerializeToString()
-        # Before version 7, protobuf writes data that is nested too deeply for it to read.
+        # Older versions of protobuf write data that is nested too deeply for any to read.
         CLASSES[model].FromString(data)
     except (DecodeError, json_format.Error, OverflowError, RecursionError) as error:
         raise ValueError(f"it cannot be written as protobuf: {error}") from None
