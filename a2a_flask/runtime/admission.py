@@ -53,14 +53,25 @@ class Admission:
         change.is_latest = bool(rule) and not row.parent
         if not change.limits:
             return self._dispatcher.submit(job)
+        try:
+            return self._admit_within_limits(job, overlap, has_rule=bool(rule))
+        except RateLimitedError:
+            if self._has_twin(job):  # it may have taken the last place a moment ago
+                return None
+            raise
+
+    def _admit_within_limits(
+        self, job: Job, overlap: str, has_rule: bool
+    ) -> Callable[[], object] | None:
+        change, row = job.change, job.change.row
         for _ in range(_RACES):
             # A copy, since the writer empties the change that it is given, even if that is refused.
             set_going = self._dispatcher.submit(replace(job, change=replace(change)))
             if set_going:
                 return set_going
             # The rivals before the receipt: a twin of this send is no rival, and has left one.
-            rivals = self._rivals(row) if rule else []
-            if change.receipt and self._store.receipt(change.receipt.key):
+            rivals = self._rivals(row) if has_rule else []
+            if self._has_twin(job):
                 return None
             if rivals and overlap == "refuse":
                 raise UnavailableError(notices.BUSY, retry_after=1)
@@ -85,6 +96,10 @@ class Admission:
         """The same for a reply, which no limit holds back."""
         job.label()
         return self._dispatcher.submit(job)
+
+    def _has_twin(self, job: Job) -> bool:
+        receipt = job.change.receipt
+        return bool(receipt and self._store.receipt(receipt.key))
 
     def _rivals(self, row: TaskRow) -> list[TaskRow]:
         states = (TaskState.SUBMITTED, TaskState.WORKING)

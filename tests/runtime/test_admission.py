@@ -72,6 +72,24 @@ def test_twins_of_one_send_are_no_rivals(two, overlap):
     eventually(lambda: states(agents[0]) == ["WORKING"])
 
 
+def test_a_twin_that_takes_the_last_place_at_the_last_moment_is_no_reason_for_a_429(
+    rig, monkeypatch
+):
+    agent, twins = rig(patient, A2A_MAX_OPEN_PER_CALLER=1), []
+    send = partial(agent.client.send, "hello", wait=False, idempotency_key="k")
+    store, dispatcher = agent.runtime.store, agent.runtime.dispatcher
+
+    def count_after_the_twin(*arguments):
+        monkeypatch.undo()
+        twins.append(send())
+        return store.quota_used(*arguments)
+
+    # In one group, a twin may take the receipt and the other the place. Both are then refused.
+    monkeypatch.setattr(dispatcher, "submit", lambda job: None)
+    monkeypatch.setattr(store, "quota_used", count_after_the_twin)
+    assert [send().id] == [each.id for each in twins]
+
+
 def test_the_loser_is_told_why(rig):
     for overlap, loser, why in [("reject", 1, "still in progress"), ("cancel", 0, "A newer task")]:
         agent = rig(patient, overlap=overlap)
