@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent
 
-from .concurrency import under_gevent
+from .concurrency import has_asyncio, under_gevent
 
 T = TypeVar("T")
 
@@ -82,11 +82,6 @@ def follow_branches() -> None:
         _follow_greenlets()
     if has_asyncio():
         _follow_tasks()
-
-
-def has_asyncio() -> bool:
-    # The last name that the import defines: another thread may be in the middle of it.
-    return hasattr(sys.modules.get("asyncio"), "SelectorEventLoop")
 
 
 def paths_of(workers: Iterable[object]) -> list[str]:

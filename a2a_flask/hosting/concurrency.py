@@ -21,6 +21,11 @@ def under_gevent() -> bool:
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
+def has_asyncio() -> bool:
+    # The last name that the import defines: another thread may be in the middle of it.
+    return hasattr(sys.modules.get("asyncio"), "SelectorEventLoop")
+
+
 def unpatched(module: str, name: str) -> Any:
     """Return a member of the standard library as it was before any patch of gevent's."""
     if monkey := sys.modules.get("gevent.monkey"):

@@ -18,7 +18,7 @@ from typing import Any, Final
 
 from greenlet import gettrace, settrace
 
-from .concurrency import under_gevent
+from .concurrency import has_asyncio, under_gevent
 
 _LOOPS_A_COLLECTION: Final = 50
 
@@ -27,8 +27,7 @@ _left = itertools.count(1)
 
 def _policy() -> Any:
     """Return what keeps the default loops, in ``_local``. None until asyncio is imported."""
-    # The last name that the import defines: another thread may be in the middle of it.
-    if not hasattr(sys.modules.get("asyncio"), "SelectorEventLoop"):
+    if not has_asyncio():
         return None
     events: Any = sys.modules["asyncio.events"]
     return (getattr(events, "_get_event_loop_policy", None) or events.get_event_loop_policy)()

@@ -13,9 +13,9 @@ from functools import cache, partial, wraps
 from types import SimpleNamespace
 from typing import Any, Final, Protocol
 
-from .branches import current_branch, has_asyncio, paths_of
+from .branches import current_branch, paths_of
 from .calls import Pausing, asee_through, see_through
-from .concurrency import under_gevent
+from .concurrency import has_asyncio, under_gevent
 
 #: A timer may fire this much before its time.
 _EARLY_SECONDS: Final = 0.002
