@@ -32,7 +32,7 @@ _EXPORTS = {
         "Rejected",
     ],
     ".signals": ["task_ended", "task_paused", "task_submitted", "turn_started"],
-    ".turn.steps": ["StepFailed"],
+    ".turn.failures": ["StepFailed"],
     ".turn.turn": ["Turn", "current_turn"],
     ".server.agent": ["Agent"],
     ".server.auth": ["ApiKey", "Basic", "Bearer"],
@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     from .turn.artifacts import ArtifactWriter as ArtifactWriter
     from .turn.children import Child as Child
     from .turn.delegation import delegate as delegate
+    from .turn.failures import StepFailed as StepFailed
     from .turn.incoming import Incoming as Incoming
     from .turn.outcomes import AuthRequired as AuthRequired
     from .turn.outcomes import Completed as Completed
@@ -78,7 +79,6 @@ if TYPE_CHECKING:
     from .turn.outcomes import InputRequired as InputRequired
     from .turn.outcomes import Outcome as Outcome
     from .turn.outcomes import Rejected as Rejected
-    from .turn.steps import StepFailed as StepFailed
     from .turn.turn import Turn as Turn
     from .turn.turn import current_turn as current_turn
 else:

@@ -11,8 +11,9 @@ from ..protocol.messages import THOUGHT, Part
 from ..store.records import digest
 from ..turn.artifacts import ArtifactWriter
 from ..turn.calling import FAILED_STEP
+from ..turn.failures import StepFailed
 from ..turn.journal.identity import Inputs, digest_of
-from ..turn.steps import OwnStep, StepFailed
+from ..turn.steps import OwnStep
 from ..turn.turn import Turn
 from . import errors
 from .context import Changes

@@ -23,10 +23,10 @@ from .artifacts import ArtifactWriter
 from .attempt import Attempt
 from .awaiting import drain, resolve
 from .cleanup import cancel_abandoned, clean_up
+from .failures import StepFailed, is_public
 from .journal.journal import Wait
 from .outcomes import AuthRequired, Completed, Failed, Outcome
 from .races import race_for
-from .steps import StepFailed, is_public
 from .turn import Turn
 
 logger = logging.getLogger("a2a_flask")

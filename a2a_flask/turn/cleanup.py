@@ -18,8 +18,9 @@ from ..protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundErro
 from ..protocol.requests import CancelTaskRequest
 from ..store.base import StoreError
 from .attempt import Attempt
+from .failures import StepFailed
 from .journal.frames import Frame
-from .steps import OwnStep, StepFailed
+from .steps import OwnStep
 
 #: How the ``identity`` of a test's client begins. Nothing may be sent to the address in it.
 IN_PROCESS: Final = "in-process:"

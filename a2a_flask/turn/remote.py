@@ -21,10 +21,11 @@ from ..protocol.requests import GetTaskRequest
 from ..protocol.states import TaskState
 from ..store.records import NEVER
 from .attempt import Attempt, identity
+from .failures import StepFailed, described, failure_of, is_public
 from .journal.identity import digest_of
 from .journal.ledger import Call
 from .outcomes import Outcome
-from .steps import OwnStep, StepFailed, described, failure_of, is_public
+from .steps import OwnStep
 from .waits import Duration, News, next_poll
 
 logger = logging.getLogger("a2a_flask")
