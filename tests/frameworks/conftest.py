@@ -3,6 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from a2a_flask.testing import crash_after_each_step
 from tests.support.servers import serving
 
 from .model import Model
@@ -19,6 +20,18 @@ def model():
         fake.url = f"{url}/v1"
         yield fake
         fake.closed.set()
+
+
+@pytest.fixture
+def replaying(rig, stage, stack):
+    """Serves a handler whose every step is followed by a replay."""
+
+    def serve(handler):
+        served = rig(handler, STAGE=str(stage.folder))
+        stack.enter_context(crash_after_each_step(served.app))
+        return served
+
+    return serve
 
 
 @pytest.fixture(params=["pydantic_ai", "openai_agents", "langgraph"])

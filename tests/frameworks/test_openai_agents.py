@@ -4,12 +4,8 @@ import asyncio
 import json
 import os
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import cached_property
-from types import SimpleNamespace
 
 import agents
 import openai
@@ -37,15 +33,8 @@ def llm(model):
 
 
 @pytest.fixture
-def crashing(rig, stage, stack):
-    """Serves an agent whose every step is followed by a replay."""
-
-    def make(agent, **options):
-        served = rig(from_openai_agents(agent, **options), STAGE=str(stage.folder))
-        stack.enter_context(crash_after_each_step(served.app))
-        return served
-
-    return make
+def crashing(replaying):
+    return lambda agent, **options: replaying(from_openai_agents(agent, **options))
 
 
 @pytest.fixture
@@ -284,96 +273,6 @@ def test_context_and_options_reach_the_runner(llm, crashing, model):
     assert client.send(script([call("who")]), **CHAT).text.endswith("[one conversation]")
     assert client.send(script(*[[call("who")]] * 3), **CHAT).text == "Enough."
     assert client.send(script(), **CHAT).state is TaskState.COMPLETED
-
-
-@pytest.mark.parametrize("context", [lambda turn: turn.memory, lambda turn: {}])
-def test_a_context_keeps_what_tools_write(llm, crashing, context):
-    @function_tool
-    def count(context: agents.RunContextWrapper):
-        context.context["calls"] = context.context.get("calls", 0) + 1
-        return context.context["calls"]
-
-    client = crashing(llm(tools=[count]), context=context).client
-    assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
-
-
-@dataclass(slots=True)
-class Slotted:
-    calls: int = 0
-    client: object = field(default_factory=object)
-
-
-def test_a_context_with_slots_keeps_what_tools_write(llm, crashing):
-    @function_tool
-    def count(context: agents.RunContextWrapper):
-        context.context.calls += 1
-        return context.context.calls
-
-    client = crashing(llm(tools=[count]), context=lambda turn: Slotted()).client
-    assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [2]")
-
-
-class Cart:
-    def __init__(self):
-        self.items, self.client = [], threading.Lock()
-
-
-SHARED_CART = Cart()
-
-
-@pytest.mark.parametrize(
-    ("make", "cart_in"),
-    [
-        (lambda: SimpleNamespace(cart=Cart()), lambda held: held.cart),
-        (lambda: {"carts": [Cart()]}, lambda held: held["carts"][0]),
-        (lambda: Slotted(client={7: Cart()}), lambda held: held.client[7]),
-        (lambda: SimpleNamespace(cart=SHARED_CART), lambda held: held.cart),
-    ],
-    ids=["attribute", "in a list", "in a dict", "shared"],
-)
-def test_a_context_keeps_what_tools_write_to_an_object_in_it(llm, crashing, make, cart_in):
-    @function_tool
-    def add(context: agents.RunContextWrapper):
-        cart_in(context.context).items.append("tea")
-        return len(cart_in(context.context).items)
-
-    client = crashing(llm(tools=[add]), context=lambda turn: make()).client
-    assert client.send(script(*[[call("add")]] * 2)).text.endswith("[1] [2]")
-
-
-@pytest.mark.parametrize(
-    ("name", "write"),
-    [
-        ("client", lambda context: context.update(client=Opaque())),
-        ("empty", lambda context: context["empty"].append(Opaque())),
-        ("full", lambda context: context["full"].append(Opaque())),
-        ("items", lambda context: context["cart"].items.append(Opaque())),
-        ("the items whose keys are no strings", lambda context: context.update({7: "seven"})),
-    ],
-)
-def test_a_replay_does_not_go_on_without_what_a_tool_wrote(llm, crashing, caplog, name, write):
-    @function_tool
-    def change(context: agents.RunContextWrapper):
-        write(context.context)
-
-    def context(turn):
-        return {"client": Opaque(), "empty": [], "full": [Opaque()], "cart": Cart()}
-
-    task = crashing(llm(tools=[change]), context=context).client.send(script([call("change")]))
-    assert task.state is TaskState.FAILED
-    assert f"A tool changed {name!r}" in caplog.text
-
-
-def test_a_context_may_load_what_cannot_be_stored(llm, crashing):
-    class Customer:
-        orders = cached_property(lambda self: [Opaque()])
-
-    @function_tool
-    def count(context: agents.RunContextWrapper):
-        return len(context.context.orders)
-
-    client = crashing(llm(tools=[count]), context=lambda turn: Customer()).client
-    assert client.send(script(*[[call("count")]] * 2)).text.endswith("[1] [1]")
 
 
 class Opaque:

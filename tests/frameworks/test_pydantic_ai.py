@@ -34,7 +34,6 @@ from pydantic_ai.models.function import FunctionModel
 
 from a2a_flask import Part, TaskState
 from a2a_flask.frameworks import from_pydantic_ai
-from a2a_flask.testing import crash_after_each_step
 
 from .model import ADDRESS, INPUT_TOKENS, call, script
 from .tools import Address
@@ -62,13 +61,8 @@ def llm(model):
 
 
 @pytest.fixture
-def serve_agent(rig, stack):
-    def make(agent, **options):
-        served = rig(from_pydantic_ai(agent, **options))
-        stack.enter_context(crash_after_each_step(served.app))
-        return served
-
-    return make
+def serve_agent(replaying):
+    return lambda agent, **options: replaying(from_pydantic_ai(agent, **options))
 
 
 @pytest.fixture

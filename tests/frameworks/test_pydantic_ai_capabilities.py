@@ -32,15 +32,12 @@ from pydantic_ai.models.function import FunctionModel
 
 from a2a_flask import Part, TaskState
 from a2a_flask.frameworks import from_pydantic_ai
-from a2a_flask.testing import crash_after_each_step
 
 
 @pytest.fixture
-def send(rig, stack):
+def send(replaying):
     def send(agent, *message):
-        served = rig(from_pydantic_ai(agent))
-        stack.enter_context(crash_after_each_step(served.app))
-        return served.client.send(list(message) or "hello")
+        return replaying(from_pydantic_ai(agent)).client.send(list(message) or "hello")
 
     return send
 

@@ -70,15 +70,23 @@ def test_threads(rig, race):
     assert answers_of(rig(handler)) == "late late"
 
 
-def test_asyncio_wait_has_the_same_tasks_done(rig):
+@pytest.mark.parametrize(
+    ("lead_in", "options"),
+    [
+        (lambda quick: quick, {"timeout": SHORT}),
+        (lambda quick: asyncio.sleep(0.3), {"return_when": asyncio.FIRST_COMPLETED}),
+    ],
+    ids=["timeout", "late to a race"],
+)
+def test_asyncio_wait_has_the_same_tasks_done(rig, lead_in, options):
     answers = []
 
     async def handler(turn):
         gave_up = asyncio.Event()
         quick = asyncio.create_task(turn.astep("quick", asyncio.sleep, 0), name="quick")
         slow = asyncio.create_task(turn.astep("slow", gave_up.wait), name="slow")
-        await quick
-        done, _ = await asyncio.wait([quick, slow], timeout=SHORT)
+        await lead_in(quick)
+        done, _ = await asyncio.wait([quick, slow], **options)
         answers.extend(each.get_name() for each in done)
         gave_up.set()
         await slow
@@ -132,24 +140,6 @@ def test_a_handler_that_comes_late_to_a_race_sees_the_same_winner(rig, firsts):
         return "".join(winners)
 
     assert answers_of(rig(handler)) == "aa"
-
-
-def test_so_does_an_async_handler(rig):
-    winners = []
-
-    async def handler(turn):
-        is_known = asyncio.Event()
-        quick = asyncio.create_task(turn.astep("quick", asyncio.sleep, 0), name="quick")
-        slow = asyncio.create_task(turn.astep("slow", is_known.wait), name="slow")
-        await asyncio.sleep(0.3)
-        done, _ = await asyncio.wait([quick, slow], return_when=asyncio.FIRST_COMPLETED)
-        winners.extend(each.get_name() for each in done)
-        is_known.set()
-        await slow
-        turn.ask("Go on?")
-        return " ".join(winners)
-
-    assert answers_of(rig(handler)) == "quick quick"
 
 
 def impatient(turn, gave_up):
