@@ -11,12 +11,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from functools import cache, wraps
+from itertools import accumulate
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-from greenlet import getcurrent
+from greenlet import getcurrent, greenlet
 
 from .concurrency import has_asyncio, under_gevent
 
@@ -24,6 +26,10 @@ T = TypeVar("T")
 
 _current: ContextVar["Branch | None"] = ContextVar("a2a_branch", default=None)
 current_branch = _current.get
+
+
+class QuietEnd(BaseException):
+    """Ends a branch, and is no error to report if nothing awaits that branch."""
 
 
 class Branch:
@@ -40,11 +46,20 @@ class Branch:
         self.forked = self.idle_since = time.monotonic()
         self._runner = id(getcurrent())
         self._forks: Counter[str] = Counter()
+        #: By path, the threads, futures, greenlets and tasks that came from the owner's own line.
+        self._workers: WeakValueDictionary[str, Any] = (
+            parent._workers if parent else WeakValueDictionary()
+        )
 
     @property
     def is_aside(self) -> bool:
         """Whether the caller may be running beside its owner's own line."""
         return bool(self.path) or self._runner != id(getcurrent())
+
+    @property
+    def unfinished(self) -> set[str]:
+        """The paths of all that came from the owner's own line, and have not ended."""
+        return set(paths_of(filter(_is_unfinished, (ref() for ref in self._workers.valuerefs()))))
 
     def fork(self, work: object, may_be_shared: bool) -> "Branch":
         # Counted by name, so that a library's own threads do not shift the handler's.
@@ -71,8 +86,15 @@ def following(branch: Branch | None) -> Iterator[None]:
 
 
 def on_branch(branch: Branch | None, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    if branch:
+        getcurrent()._a2a_path = branch.path
     with following(branch):
         return work(*args, **kwargs)
+
+
+def own_paths(branch: Branch) -> list[str]:
+    """Return the caller's path, and its thread's: ``Context.run`` hides a thread's own branch."""
+    return [branch.path, *paths_of([getcurrent()])]
 
 
 def follow_branches() -> None:
@@ -89,10 +111,24 @@ def paths_of(workers: Iterable[object]) -> list[str]:
     return [path for each in workers if (path := getattr(each, "_a2a_path", ""))]
 
 
-def _named(worker: Any, branch: Branch | None) -> Any:
+def with_ancestors(paths: Iterable[str]) -> set[str]:
+    """Return these paths, and those of the branches that they came from."""
+    return {each for path in paths for each in accumulate(path.split("/"), "{}/{}".format)}
+
+
+def doing(worker: Any, branch: Branch | None) -> Any:
+    """Note the thread, future, greenlet or task that does a branch's work, and return it."""
     if branch:
-        worker._a2a_path = branch.path
+        worker._a2a_path, branch._workers[branch.path] = branch.path, worker
     return worker
+
+
+def _is_unfinished(worker: Any) -> bool:
+    if isinstance(worker, threading.Thread):
+        return worker.is_alive()
+    if isinstance(worker, greenlet):
+        return not worker.dead
+    return worker is not None and not worker.done()
 
 
 def fork_for(work: object, may_be_shared: bool = False) -> Branch | None:
@@ -113,17 +149,19 @@ def _follow_threads() -> None:
 
             def run_on_branch() -> None:
                 del thread.run
-                on_branch(branch, run)
+                with suppress(QuietEnd):
+                    on_branch(branch, run)
 
             thread.run = run_on_branch
-        start(_named(thread, branch))
+        # Under gevent this spawns a greenlet, which is no second branch.
+        on_branch(None, start, doing(thread, branch))
 
     @wraps(submit)
     def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         if branch := fork_for(work):
             # The thread that this may start belongs to the pool, and so to no branch.
             future = on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
-            return _named(future, branch)
+            return doing(future, branch)
         return submit(pool, work, *args, **kwargs)
 
     threading.Thread.start = start_on_branch  # type: ignore[method-assign, assignment]
@@ -134,11 +172,13 @@ def _follow_threads() -> None:
 def _follow_greenlets() -> None:
     def on_spawn(greenlet: Any) -> None:
         if branch := fork_for(getattr(greenlet, "_run", None), may_be_shared=True):
-            given = _named(greenlet, branch).gr_context
+            given = doing(greenlet, branch).gr_context
             greenlet.gr_context = Context() if given is None else given.copy()
             greenlet.gr_context.run(_current.set, branch)
 
-    sys.modules["gevent"].Greenlet.add_spawn_callback(on_spawn)
+    gevent = sys.modules["gevent"]
+    gevent.Greenlet.add_spawn_callback(on_spawn)
+    gevent.hub.Hub.NOT_ERROR += (QuietEnd,)
 
 
 @cache
@@ -150,7 +190,7 @@ def _follow_tasks() -> None:
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
         token = _current.set(branch := fork_for(coro))
         try:
-            return _named(create_task(loop, coro, **options), branch)
+            return doing(create_task(loop, coro, **options), branch)
         finally:
             _current.reset(token)
 

@@ -35,12 +35,13 @@ def unpatched(module: str, name: str) -> Any:
 
 def spawn(work: Callable[[], object], name: str) -> None:
     """Run ``work`` in the background. It must handle its own errors."""
+    # It takes on nothing of its spawner's, such as a branch or gevent's locals.
     if under_gevent():
-        # A bare greenlet takes on nothing of its spawner's, such as a branch or gevent's locals.
         hub = sys.modules["gevent"].get_hub()
         hub.loop.run_callback(greenlet(work, hub).switch)
     else:
-        threading.Thread(target=work, name=f"a2a-{name}", daemon=True).start()
+        thread = threading.Thread(target=work, name=f"a2a-{name}", daemon=True)
+        contextvars.Context().run(thread.start)
 
 
 def in_background(work: Callable[[], T], name: str) -> "Future[T]":

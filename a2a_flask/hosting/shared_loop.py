@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent
 
-from .branches import fork_for, on_branch
+from .branches import QuietEnd, doing, fork_for, on_branch
 from .concurrency import brief_lock, spawn
 from .own_loops import keep_loops_apart
 from .portal import InPortal, Portal, StallDetector
@@ -50,6 +50,10 @@ class _SharedLoop(asyncio.SelectorEventLoop):
             with suppress(SystemExit, KeyboardInterrupt):
                 self.run_forever()
 
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not isinstance(context.get("exception"), QuietEnd):
+            super().call_exception_handler(context)
+
     def _task_in_portal(
         self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
     ) -> "asyncio.Task[Any]":
@@ -77,5 +81,6 @@ class _ThreadPerCall(ThreadPoolExecutor):
                 except BaseException as error:
                     future.set_exception(error)
 
+        doing(future, branch)
         spawn(run, "blocking")
         return future

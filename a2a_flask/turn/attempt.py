@@ -140,11 +140,25 @@ class Attempt:
     def older_exchanges(self) -> format_2.Exchanges:
         return format_2.Exchanges(self.journal, [a.artifact_id for a in self.task.artifacts])
 
-    @property
     def should_hand_over(self) -> bool:
         """Whether to leave the next step to a later run. In a drain, secrets would be lost so."""
         may_leave = self.journal.steps_done > 0 and not self.envelope.secrets
-        return self.journal.is_overdue or (self.log.drain.begun and may_leave)
+        return (self.log.drain.begun and may_leave) or self._is_a_wait_due()
+
+    def _is_a_wait_due(self) -> bool:
+        """Whether a branch has a question to show, or could go on, while others are at work."""
+        waits, read = list(self.journal.waits), self.claim.patiently
+        return bool(waits) and (
+            any(each.state.paused for each in waits)
+            or min(min(each.until, each.poll) for each in waits) <= read(self.log.clock.now)
+            or self._bell_for(waits)
+            <= int(read(partial(self._store.note, self.task.id, BELL)) or 0)
+        )
+
+    def _bell_for(self, waits: list[Wait]) -> int:
+        """Return the ring of the task's bell at which one of these is worth a look."""
+        rung = int(self.journal.notes.get(BELL, 0)) + self.waits.own_rings
+        return rung + min(each.rings or 1 for each in waits)
 
     def meet(self, client: Client) -> Client:
         self.clients[identity(client)] = client
@@ -288,10 +302,7 @@ class Attempt:
         times = [each.until for each in (real if shown.state.paused else waits or [shown])]
         if not shown.takes_reply:  # each look would take the question from the caller for a moment
             times += [each.poll for each in real]
-        until, bell = min(times), 0
-        if len(real) > 1 or shown.rings:
-            rung = int(journal.notes.get(BELL, 0)) + self.waits.own_rings
-            bell = rung + min(each.rings or 1 for each in real)
+        until, bell = min(times), self._bell_for(real) if len(real) > 1 or shown.rings else 0
         workflow = replace(
             before,
             awaits=shown.key,

@@ -5,9 +5,9 @@ same branch comes first, and the same timeout runs out.
 """
 
 from contextlib import suppress
-from itertools import accumulate, chain
 from typing import Final
 
+from ..hosting.branches import with_ancestors
 from ..hosting.calls import Pausing
 from ..log import notes
 from ..log.claim import TurnCanceled
@@ -59,8 +59,7 @@ class Race:
             yield from self._record(notes.TIMED_OUT)
 
     def _is_among(self, branches: set[str]) -> bool:
-        lineages = (accumulate(each.split("/"), "{}/{}".format) for each in list(branches))
-        return not self._paths.isdisjoint(chain.from_iterable(lineages))
+        return not self._paths.isdisjoint(with_ancestors(list(branches)))
 
     def _name(self, what: str) -> str:
         return f"{what} {digest_of(self._paths)}"

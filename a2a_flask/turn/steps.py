@@ -139,7 +139,9 @@ class Step:
         return self._attempt.variables.unchanged(inputs, self._function, self._args)
 
     def _begin(self, is_aside: bool) -> Pausing[None]:
-        journal, attempt = self._journal, self._attempt
+        journal = self._journal
+        # Asked first, since it may read the store, and a call that has begun must not be canceled.
+        hands_over = journal.frame is journal.top and self._attempt.should_hand_over()
         self.call = call = yield from journal.begin(
             self.kind, self._name, self._inputs(), acts=True, is_aside=is_aside
         )
@@ -147,7 +149,7 @@ class Step:
         self._show_to_cleanup()
         if self._is_replayed:
             return
-        if is_own and attempt.should_hand_over:
+        if hands_over:
             journal.finish(call)
             yield from journal.park(call, HANDOVER)
             raise RunEnded

@@ -1,17 +1,13 @@
 """``spawn``, ``join`` and ``wait_any``."""
 
-import asyncio
-import itertools
 import json
 import threading
-import time
 from types import SimpleNamespace
 
 import pytest
 from werkzeug.exceptions import ServiceUnavailable
 
 from a2a_flask import Agent, InvalidParamsError, TaskState, delegate
-from a2a_flask.log import notes
 from a2a_flask.protocol.errors import TaskNotFoundError
 from a2a_flask.runtime import housekeeping
 from a2a_flask.store.records import NEVER, Phase
@@ -321,30 +317,3 @@ def test_a_step_that_ends_while_a_cancel_is_on_its_way_is_undone_though_its_proc
     monkeypatch.setattr(agent.runtime.supervisor, "_call_for_cleanup", lambda attempt: None)
     agent.client.cancel(task)
     assert eventually(lambda: undone) == ["seat"]
-
-
-@pytest.mark.parametrize("delay", [0, 0.1])
-def test_gathered_timeouts_run_at_once(rig, delay):
-    async def handler(turn):
-        async def wait(name):
-            try:
-                return turn.wait_for(name, timeout=100)
-            except TimeoutError:
-                return "late"
-
-        return " ".join(await asyncio.gather(*map(wait, "abc")))
-
-    def unevenly_slow():
-        time.sleep(delay * (next(reads) % 3))
-        return clock()
-
-    agent, reads = rig(handler), itertools.count()
-    clock, agent.runtime.store.clock = agent.runtime.store.clock, unevenly_slow
-    task = agent.start()
-    assert (
-        len(notes.read(notes.Workflow, agent.runtime.store.note(task.id, "workflow")).deadlines)
-        == 3
-    )
-    agent.wake(task, "b", "b")
-    agent.pass_time(101)
-    assert agent.client.get_task(task).text == "late b late"

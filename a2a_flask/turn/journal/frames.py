@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ...hosting.branches import Branch, current_branch, following
+from ...hosting.branches import Branch, QuietEnd, current_branch, following
 from ...protocol.messages import TaskArtifactUpdateEvent
 
 
@@ -13,7 +13,7 @@ class MisuseError(RuntimeError):
     """A mistake in a handler's code. It fails the task, whatever the handler catches."""
 
 
-class RunEnded(BaseException):
+class RunEnded(QuietEnd):
     """Takes a handler out of a run that is over, as by a wait. Catching it changes nothing."""
 
 
@@ -35,6 +35,8 @@ class Frame:
         #: The handler's frame has the ``Turn`` while it runs, and a step's has its ``Call``.
         self.turn: Any = None
         self.call: Any = None
+        #: The branch of the parent frame on which a step's function was called.
+        self.host: Branch | None = None
         #: Whether its function has returned, and whether it may do nothing more.
         self.is_left = False
         self.is_stopped = False
@@ -74,6 +76,7 @@ class Frame:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Make it the frame of the caller, and of all that the caller starts."""
+        self.host = current_branch()
         try:
             with following(Branch(self)):
                 yield

@@ -14,12 +14,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import chain
 from types import TracebackType
 from typing import Final, NoReturn
 
 from msgspec.structs import replace
 
-from ...hosting.branches import Branch, current_branch
+from ...hosting.branches import Branch, current_branch, own_paths, with_ancestors
 from ...hosting.calls import Lock, Pausing, see_through
 from ...log import lifecycle, notes
 from ...log.claim import Claim
@@ -90,6 +91,8 @@ class Journal:
         self._claim = claim
         #: The sought records that a cleanup has gone past.
         self._passed: set[str] = set()
+        #: The paths of the branches that are at ``waits``.
+        self._waiting: dict[Call, list[str]] = {}
         self._unsaved: dict[str, bytes] = {}
         self._ledgers: dict[Frame, Ledger] = {}
         self._writing = Lock()
@@ -294,21 +297,29 @@ class Journal:
             raise RunEnded
 
     def park(self, call: Call, wait: Wait) -> Pausing[None]:
-        """End the run at a wait. A branch first lets the others come to waits of their own.
+        """End the run at a wait, once the other branches have come to waits of their own.
 
         The steps that the wait is in are left unfinished, for a later run to call again.
         """
         calls = _with_its_steps(call)
+        host = calls[-2].frame.host if calls[1:] else None
+        branch = host or call.branch
+
+        def is_alone() -> bool:
+            return branch.unfinished <= with_ancestors(chain(*self._waiting.values()))
+
         self.waits.append(wait)
+        self._waiting[call] = [host.path] if host else own_paths(branch)
         for each in calls:
             self.finish(each)
         try:
-            if any(each.record.branch for each in calls):
+            if any(each.record.branch for each in calls) or not is_alone():
                 yield from self._ledgers[self.top].await_calm(
-                    lambda: self.waits[0] is wait, self._claim.reads, self._ended
+                    lambda: self.waits[0] is wait, is_alone, self._claim.reads, self._ended
                 )
         except GeneratorExit:
             if not self.is_parked:  # it was canceled, as the loser of a race is
+                del self._waiting[call]
                 self.waits[:] = [each for each in self.waits if each is not wait]
             raise
         for each in calls[:-1]:
@@ -319,11 +330,6 @@ class Journal:
     def has_changed_question(self) -> bool:
         """Whether this run has not come to the question that was last shown."""
         return bool(self.workflow.question) and self.workflow.question not in self.claimed
-
-    @property
-    def is_overdue(self) -> bool:
-        """Whether a branch has a question to show or a deadline behind it, while others work on."""
-        return any(each.state.paused or each.until <= now() for each in list(self.waits))
 
     def end_run(self) -> None:
         """Have the task parked, unless the handler has returned already."""

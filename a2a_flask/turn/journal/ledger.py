@@ -15,7 +15,7 @@ from ...log import notes
 from ...log.notes import Record
 from .frames import Frame, MisuseError
 from .identity import Inputs, Unclaimed, changed_by_steps
-from .order import Order, Patience, Place
+from .order import SLACK_SECONDS, Order, Patience, Place
 
 #: Gives the record for a slot that an earlier stored format filled in its own way.
 Older = Callable[[int], Record | None]
@@ -24,6 +24,7 @@ Older = Callable[[int], Record | None]
 _SHORTEST_GAP: Final = 0.005
 _TICK_SECONDS: Final = 0.01
 _CALM_TICKS: Final = 3
+_SLACK_TICKS: Final = SLACK_SECONDS / _TICK_SECONDS
 
 
 @dataclass(eq=False)
@@ -163,17 +164,25 @@ class Ledger:
             call.place.leave()
 
     def await_calm(
-        self, is_judge: Callable[[], bool], reads: Sized, ended: "Future[None]"
+        self,
+        is_judge: Callable[[], bool],
+        is_alone: Callable[[], bool],
+        reads: Sized,
+        ended: "Future[None]",
     ) -> Pausing[None]:
-        """Return once no step or read runs and no call has come for a moment, or the run ends."""
+        """Return once no call is under way and none has come for a moment, or the run ends.
+
+        :param is_alone: Whether no branch is left that may yet make one, which cuts it short.
+        """
         calm = 0
-        while calm < _CALM_TICKS and not ended.done():
+        while not (ended.done() or calm >= _SLACK_TICKS or (calm >= _CALM_TICKS and is_alone())):
             seen, judges = self.patience.activity, is_judge()
             if (yield _TICK_SECONDS if judges else 10 * _TICK_SECONDS, ended):
                 return  # the other branches are on the loop that this holds up
             if not ended.done():
                 self.patience.check()
-            is_calm = seen == self.patience.activity and not (self.running or len(reads))
+            is_busy = self.running or self.patience.held or len(reads)
+            is_calm = seen == self.patience.activity and not is_busy
             calm = calm + 1 if judges and is_calm else 0
 
     def _key(self, among: Unclaimed, slot: int) -> str:

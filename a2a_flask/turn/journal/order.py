@@ -5,16 +5,16 @@ its call returns only after those with lower numbers have, in the first run too.
 """
 
 import time
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Final
 
 from ...hosting.calls import Pausing
 from ...log.notes import Record
 
 #: How long a run may be quiet, beyond what the first run took, before a call is given up on.
-_SLACK_SECONDS: Final = 1
+SLACK_SECONDS: Final = 1
 _TICK_SECONDS: Final = 0.02
 _CHECK_SECONDS: Final = 0.25
 #: The winner of a race gets as much of its lead as this, the second half as much, and so on.
@@ -30,7 +30,17 @@ class Patience:
     def __init__(self, check: Callable[[], None]) -> None:
         #: Goes up whenever a call is made or returns.
         self.activity = 0
+        #: One for each call that is being held back.
+        self.held: set[object] = set()
         self.check = check
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        self.held.add(token := object())
+        try:
+            yield
+        finally:
+            self.held.discard(token)
 
     def until(
         self,
@@ -43,10 +53,11 @@ class Patience:
         # In ticks, so that a process which stands still loses no patience.
         quiet = 0.0
         while not condition():
-            if quiet > lag + _SLACK_SECONDS:
+            if quiet > lag + SLACK_SECONDS:
                 return False
             seen = self.activity
-            holds_up_a_loop = yield _TICK_SECONDS, wake
+            with self.holding():
+                holds_up_a_loop = yield _TICK_SECONDS, wake
             self.check()
             moves = seen != self.activity or (len(busy) and not holds_up_a_loop)
             quiet = 0 if moves else quiet + _TICK_SECONDS
@@ -112,7 +123,8 @@ class Order:
             # Its branch must get to act on its result before this one can.
             self._leads += 1
             lead = min(place.gap, _LONGEST_LEAD / self._leads)
-            yield max(max(ahead.left_at, came) + lead - time.monotonic(), 0), None
+            with self._patience.holding():
+                yield max(max(ahead.left_at, came) + lead - time.monotonic(), 0), None
         place.is_in_order = True
 
     def _outwait(self, ahead: Place) -> Pausing[None]:
@@ -123,6 +135,7 @@ class Order:
         if not (yield from self._patience.until(is_settled, ahead.lag, left)):
             self._given_up.add(ahead.name)
         while ahead.is_claimed and not ahead.left_at:
-            if (yield _CHECK_SECONDS, left):
-                return
+            with self._patience.holding():
+                if (yield _CHECK_SECONDS, left):
+                    return
             self._patience.check()
