@@ -150,11 +150,28 @@ def test_processes_start_at_once_on_a_cluster_that_refuses_locks(open_at, galera
     assert stores[0].count_in_phase("agent", Phase.WAITING) == 4
 
 
-def test_a_reply_that_a_cluster_breaks_off_is_a_passing_failure(open_at, galera, monkeypatch):
+def instead_of_a_column(packet):
+    kind = pymysql.protocol.FieldDescriptorPacket
+    read = kind.__init__
+    return kind, "__init__", lambda column, _, encoding: read(column, packet, encoding)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        (pymysql.protocol.MysqlPacket, "is_eof_packet", lambda _: False),
+        instead_of_a_column(b"\xfe\0\0\2\0"),
+        instead_of_a_column(b"\0\0\0\2\0\0\0"),
+    ],
+    ids=["no end of the columns", "an early EOF", "an early OK"],
+)
+def test_a_reply_that_a_cluster_breaks_off_is_a_passing_failure(
+    open_at, galera, monkeypatch, damage
+):
     store = open_at(galera)
     row = create(store)
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="broke off"):
-        patch.setattr(pymysql.protocol.MysqlPacket, "is_eof_packet", lambda _: False)
+        patch.setattr(*damage)
         store.task(row.id)
     assert store.task(row.id) == row
 

@@ -1,5 +1,6 @@
 """MySQL and MariaDB, through PyMySQL."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -198,7 +199,7 @@ def _database_class(driver: Any) -> Any:
         def _read_query_result(self, unbuffered: bool = False) -> Any:
             try:
                 return super()._read_query_result(unbuffered)
-            except AssertionError:
+            except (AssertionError, IndexError, struct.error):
                 # Galera may abort a query in mid-reply, which PyMySQL does not expect.
                 raise driver.OperationalError(0, "The server's reply broke off") from None
 

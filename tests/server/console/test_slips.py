@@ -216,6 +216,8 @@ def test_a_typed_answer_outlasts_its_callers_token(console, monkeypatch):
 def test_an_answer_streams_on_while_an_earlier_task_is_looked_at(console, requests_made):
     say(console, "hello")
     say(console, "hold looked-away", until="working")
+    # The list may have fetched its subject before the stream had named the task.
+    requests_made.clear()
     console.locator(".id").first.click()
     expect_state(console, "completed")
     assert console.locator("#cancel").is_visible()
