@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
+from weakref import WeakSet
 
 from flask import Flask, g, has_app_context
 
 #: The name in ``g`` of the session's connections, each with whether it has only loaded rows.
 _CONNECTIONS: Final = "_a2a_connections"
+#: The session classes that have our listener. ``event.contains`` goes by ``id``, which is reused.
+_watched: WeakSet[type] = WeakSet()
 
 
 def watch(app: Flask) -> None:
@@ -16,8 +19,9 @@ def watch(app: Flask) -> None:
         from sqlalchemy import event
 
         setattr(g, _CONNECTIONS, {})
-        if not event.contains(type(session), "after_begin", _transaction_begun):
+        if type(session) not in _watched:
             event.listen(type(session), "after_begin", _transaction_begun)
+            _watched.add(type(session))
 
 
 def release(app: Flask) -> None:

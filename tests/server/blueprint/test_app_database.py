@@ -1,5 +1,6 @@
 """The app's own Flask-SQLAlchemy pool, while sends wait and turns run."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,6 +10,7 @@ from flask import Flask, g
 from flask_sqlalchemy import SQLAlchemy
 
 from a2a_flask import Agent, Bearer, Client, StepFailed, TaskState
+from a2a_flask.hosting import app_database
 from a2a_flask.testing import connect, shutdown
 from tests.support.waiting import eventually
 
@@ -211,3 +213,22 @@ def test_a_failed_step_rolls_back_none_of_the_handlers_own_work(shop, flushed):
         shop.db.session.commit()
 
     assert run_in(shop, handler) == ["alice", "bob"]
+
+
+def test_a_flushed_row_is_kept_in_an_app_that_comes_after_discarded_ones(tmp_path):
+    """Each has a class of sessions of its own, which may get the ``id`` of one that is gone."""
+
+    def names_after_a_step(folder):
+        folder.mkdir()
+        shop = Shop(folder)
+        with shop.app.app_context(), app_database.one_transaction(shop.app):
+            shop.db.session.add(shop.User(name="bob"))
+            shop.db.session.flush()
+        with shop.app.app_context():
+            names = shop.names()
+        shop.engine.dispose()
+        return names
+
+    for number in range(10):
+        assert names_after_a_step(tmp_path / str(number)) == ["alice", "bob"]
+        gc.collect()
