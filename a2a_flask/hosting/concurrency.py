@@ -5,9 +5,9 @@ import contextvars
 import importlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -31,6 +31,16 @@ def unpatched(module: str, name: str) -> Any:
     if monkey := sys.modules.get("gevent.monkey"):
         return monkey.get_original(module, name)
     return getattr(importlib.import_module(module), name)
+
+
+@contextmanager
+def counted_in(tokens: set[object]) -> Iterator[None]:
+    """Keep one token in a set while the block runs. Unlike a counter, that needs no lock."""
+    tokens.add(token := object())
+    try:
+        yield
+    finally:
+        tokens.discard(token)
 
 
 def spawn(work: Callable[[], object], name: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Final, TypeVar
 
 from ..hosting.calls import blocking, give_way, on_loop, pause, raise_if_coroutine
-from ..hosting.concurrency import brief_lock, loop_round, new_event, spawn
+from ..hosting.concurrency import brief_lock, counted_in, loop_round, new_event, spawn
 from ..hosting.portal import Stopped
 from ..protocol.messages import Artifact, Message, Metadata
 from ..protocol.states import PAUSED, TaskState
@@ -135,15 +135,12 @@ class Claim:
     def patiently(self, read: Callable[[], T]) -> T:
         """Read from the store, waiting out an outage."""
         self.check()
-        self.reads.add(token := object())
-        try:
+        with counted_in(self.reads):
             while True:
                 try:
                     return blocking(read)
                 except StoreError:
                     self.sleep(0.25)
-        finally:
-            self.reads.discard(token)
 
     @contextmanager
     def waiting_for_a_task(self) -> Iterator[None]:

@@ -148,12 +148,15 @@ class Attempt:
     def _is_a_wait_due(self) -> bool:
         """Whether a branch has a question to show, or could go on, while others are at work."""
         waits, read = list(self.journal.waits), self.claim.patiently
-        return bool(waits) and (
-            any(each.state.paused for each in waits)
-            or min(min(each.until, each.poll) for each in waits) <= read(self.log.clock.now)
-            or self._bell_for(waits)
-            <= int(read(partial(self._store.note, self.task.id, BELL)) or 0)
-        )
+        if not waits:
+            return False
+        if any(each.state.paused for each in waits):
+            return True
+        due = min(min(each.until, each.poll) for each in waits)
+        if due != NEVER and due <= read(self.log.clock.now):
+            return True
+        rung = read(partial(self._store.note, self.task.id, BELL))
+        return int(rung or 0) >= self._bell_for(waits)
 
     def _bell_for(self, waits: list[Wait]) -> int:
         """Return the ring of the task's bell at which one of these is worth a look."""

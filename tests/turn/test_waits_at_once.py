@@ -106,7 +106,7 @@ def test_timeouts_run_at_once_however_slow_the_store_is(rig, names, delay):
     assert len(notes.read(notes.Workflow, store.note(task.id, "workflow")).deadlines) == len(names)
     agent.wake(task, "b", "b")
     agent.pass_time(101)
-    assert agent.client.get_task(task).text.split() == ["late", "b", "late"][: len(names)]
+    assert agent.client.get_task(task).text == " ".join(["late", "b", "late"][: len(names)])
 
 
 @pytest.mark.parametrize("asking", [asking_after_a_step, asking_after_a_pause])

@@ -5,12 +5,13 @@ its call returns only after those with lower numbers have, in the first run too.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Sized
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Final
 
 from ...hosting.calls import Pausing
+from ...hosting.concurrency import counted_in
 from ...log.notes import Record
 
 #: How long a run may be quiet, beyond what the first run took, before a call is given up on.
@@ -34,14 +35,6 @@ class Patience:
         self.held: set[object] = set()
         self.check = check
 
-    @contextmanager
-    def holding(self) -> Iterator[None]:
-        self.held.add(token := object())
-        try:
-            yield
-        finally:
-            self.held.discard(token)
-
     def until(
         self,
         condition: Callable[[], object],
@@ -56,7 +49,7 @@ class Patience:
             if quiet > lag + SLACK_SECONDS:
                 return False
             seen = self.activity
-            with self.holding():
+            with counted_in(self.held):
                 holds_up_a_loop = yield _TICK_SECONDS, wake
             self.check()
             moves = seen != self.activity or (len(busy) and not holds_up_a_loop)
@@ -123,7 +116,7 @@ class Order:
             # Its branch must get to act on its result before this one can.
             self._leads += 1
             lead = min(place.gap, _LONGEST_LEAD / self._leads)
-            with self._patience.holding():
+            with counted_in(self._patience.held):
                 yield max(max(ahead.left_at, came) + lead - time.monotonic(), 0), None
         place.is_in_order = True
 
@@ -135,7 +128,7 @@ class Order:
         if not (yield from self._patience.until(is_settled, ahead.lag, left)):
             self._given_up.add(ahead.name)
         while ahead.is_claimed and not ahead.left_at:
-            with self._patience.holding():
+            with counted_in(self._patience.held):
                 if (yield _CHECK_SECONDS, left):
                     return
             self._patience.check()
