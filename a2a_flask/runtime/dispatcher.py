@@ -165,10 +165,12 @@ class Dispatcher:
 
     def _serve(self, queue: Queue) -> None:
         sample, leaving = queue.last_served, self._leaving.copy()
-        if self._places.are_full or len(leaving) >= 4 * _AT_ONCE:
+        # A place that comes free from here on is left to the next tick, and so to the next caller.
+        if (free := self._places.free) <= 0 or len(leaving) >= 4 * _AT_ONCE:
             return
         on_their_way = Counter((row.scope.agent, row.handler) for row in leaving.values())
-        wanted = self._vacancies(sample) - on_their_way[sample.scope.agent, sample.handler]
+        vacant = self._vacancies(sample) - on_their_way[sample.scope.agent, sample.handler]
+        wanted = min(free, vacant)
         for _ in range(_PAGES_A_TICK if wanted > 0 else 0):
             rows = self._queues.next_in(queue, _AT_ONCE + len(leaving))
             fresh, started = [row for row in rows if row.id not in leaving], 0

@@ -55,9 +55,9 @@ class Places:
         self._taken: set[Place] = set()
 
     @property
-    def are_full(self) -> bool:
+    def free(self) -> int:
         with self._lock:
-            return len(self._taken) >= self._most and len(self._in_use()) >= self._most
+            return self._most - len(self._in_use())
 
     def take(self, row: TaskRow, loan: Loan | None = None) -> Place | None:
         """Return a place for a turn that is ready, or None if it must wait.

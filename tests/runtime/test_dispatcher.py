@@ -9,6 +9,7 @@ import pytest
 
 from a2a_flask import Agent, Part, TaskState
 from a2a_flask.protocol.errors import UnavailableError
+from a2a_flask.runtime import dispatcher
 from a2a_flask.server import agent_tasks
 from a2a_flask.server.site import EXTENSION
 from a2a_flask.store.records import Phase
@@ -60,7 +61,12 @@ def test_a_flood_leaves_places_and_backlog_to_another_caller(rig):
     assert all_complete(flood, agent.tasks)
 
 
-def test_callers_take_turns_at_the_places_that_come_free(rig, any_database):
+@pytest.mark.parametrize("turns_outrun_the_dispatcher", [False, True])
+def test_callers_take_turns_at_the_places_that_come_free(
+    rig, any_database, monkeypatch, turns_outrun_the_dispatcher
+):
+    if turns_outrun_the_dispatcher:
+        monkeypatch.setattr(dispatcher, "spawn", lambda work, name: work())
     agent = rig(crowd := Crowd(), A2A_MAX_RUNNING=1, A2A_DATABASE_URL=any_database)
     agent.client.send("hold", wait=False)
     tasks = [task for caller in ("ann", "bob", "cy") for task in submit(agent, caller, 3)]
