@@ -9,6 +9,7 @@ import logging
 import time
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Final
 
 from flask import Flask, request, request_started
@@ -43,11 +44,16 @@ def wrap(worker: Any) -> None:
 def _warn_if_not_followed(app: Flask) -> None:
     request_started.disconnect(_warn_if_not_followed, app)
     if "gunicorn.socket" in request.environ and not gunicorn.has_worker():
-        logger.warning(
-            "gunicorn's worker was not found as the app was loaded, so a restart will cut running "
-            "turns short instead of draining them. Put this line in gunicorn.conf.py: "
-            "from a2a_flask.gunicorn import post_worker_init"
-        )
+        _warn_once()
+
+
+@cache
+def _warn_once() -> None:
+    logger.warning(
+        "gunicorn's worker was not found as the app was loaded, so a restart will cut running "
+        "turns short instead of draining them. Put this line in gunicorn.conf.py: "
+        "from a2a_flask.gunicorn import post_worker_init"
+    )
 
 
 def _run(worker: Any, serve_requests: Callable[[], None]) -> None:

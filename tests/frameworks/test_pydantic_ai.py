@@ -75,7 +75,8 @@ def test_an_mcp_tool_is_a_step(rig, llm, tmp_path):
         return "paid"
 
     noted = tmp_path / "reserved"
-    stock = MCPToolset(StdioTransport(sys.executable, ["-c", MCP_SERVER, str(noted)]))
+    server = StdioTransport(sys.executable, ["-c", MCP_SERVER, str(noted)])
+    stock = MCPToolset(server, init_timeout=60)
     agent = Agent(llm, toolsets=[stock], tools=[Tool(pay, requires_approval=True)])
     served = rig(from_pydantic_ai(agent))
     task = served.client.send(script([call("reserve", item="bolt")], [call("pay")]))

@@ -8,9 +8,10 @@ LAZY = "tests.server.lazy:app"
 WAY_OUT = "from a2a_flask.gunicorn import post_worker_init"
 
 
-def test_the_loss_of_draining_is_told_once_with_the_way_out(start, client_of):
-    server = start(app=LAZY)
-    assert client_of(server).send("hello").text == "hello"
+def test_the_loss_of_draining_is_told_once_with_the_way_out(start, client_of, in_thread):
+    server = start(app=LAZY, ready=False)
+    first_requests = [in_thread(lambda: client_of(server).send("hello")) for _ in range(8)]
+    assert {each.result().text for each in first_requests} == {"hello"}
     assert server.log.count(WAY_OUT) == 1
 
 

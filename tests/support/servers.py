@@ -144,7 +144,7 @@ class Gunicorn(Process):
         def answers():
             assert self.process.poll() is None, self.log
             with suppress(requests.RequestException):
-                return requests.get(self.url + path, timeout=2) is not None
+                return requests.get(self.url + path, timeout=10) is not None
 
         eventually(answers, 60, "gunicorn to start")
         return self
