@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import pytest
 from flask import Flask
-from werkzeug.routing import Rule
 
 from a2a_flask.testing import shutdown
 from tests.support.databases import ALL_KINDS, SHARED_KINDS, fresh_database
@@ -13,7 +12,8 @@ from tests.support.scripted import scripted_agent
 from tests.support.servers import Gunicorn, serving
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("deployments", "handlers", "matrix", "quick")
+    f"tests.support.{name}"
+    for name in ("deployments", "handlers", "lazy_routes", "matrix", "quick")
 ]
 
 
@@ -33,19 +33,6 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _compile_url_builders_at_first_use():
-    """Most of the time to make an app goes on code for ``url_for``, which few tests call."""
-    compile_builder = Rule._compile_builder
-
-    def deferred(_, append_unknown):
-        return lambda rule, **values: compile_builder(rule, append_unknown)(rule, **values)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Rule, "_compile_builder", deferred)
-        yield
 
 
 @pytest.fixture

@@ -86,6 +86,7 @@ def _load(libraries):
     importlib.metadata.entry_points = lambda **wanted: plugins.select(**wanted)
     for library in libraries:
         importlib.import_module(library)
+    runpy.run_path(os.path.join(os.path.dirname(__file__), "lazy_routes.py"))
     gc.freeze()
 
 

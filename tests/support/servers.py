@@ -19,6 +19,7 @@ from .waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 SCRIPTED = "tests.support.scripted:create_app()"
+DRIVERS = {"mysql": "pymysql", "postgres": "psycopg"}
 
 #: None of these minds being imported before gevent patches the standard library.
 FOR_GEVENT = Template(
@@ -122,8 +123,8 @@ class Gunicorn(Process):
         if cold or "--preload" in arguments:
             command, options = [sys.executable, "-m"], {}
         elif worker_class == "gevent":
-            # peewee imports every driver that it finds, and this one is slow to load.
-            unused = [] if "postgres" in json.dumps(config) else ["psycopg"]
+            # peewee imports every driver that it finds, and these are slow to load.
+            unused = [driver for kind, driver in DRIVERS.items() if kind not in json.dumps(config)]
             command, options = [], {"template": FOR_GEVENT, "hidden": unused}
         else:
             command, options = [], {"template": FOR_THREADS}

@@ -69,6 +69,7 @@ def test_the_web_unit_finishes_its_turns_on_reload_and_on_stop(web, web_unit, cl
     old_workers = set(server.children())
     web_unit.reload(server)
     eventually(lambda: set(server.children()) & old_workers == {old_worker})
+    eventually(lambda: old_worker not in server.listeners())
     new = client_of(server).send("hold two", wait=False)
     new_worker = stage.pid_running(new)
     stage.mark("one")
