@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import cache, wraps
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -137,6 +137,17 @@ def fork_for(work: object, may_be_shared: bool = False) -> Branch | None:
     return branch.fork(work, may_be_shared) if branch else None
 
 
+def _starting(branch: Branch | None, start: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call what starts work, with this branch as the one that the work inherits."""
+    if branch is _current.get():
+        return start(*args, **kwargs)
+    # In a copy: finalizers start work too, and Python 3.11 crashes if one changes a context that
+    # the garbage collector has caught in the middle of a change.
+    context = copy_context()
+    context.run(_current.set, branch)
+    return context.run(start, *args, **kwargs)
+
+
 @cache
 def _follow_threads() -> None:
     start: Any = threading.Thread.start
@@ -154,13 +165,13 @@ def _follow_threads() -> None:
 
             thread.run = run_on_branch
         # Under gevent this spawns a greenlet, which is no second branch.
-        on_branch(None, start, doing(thread, branch))
+        _starting(None, start, doing(thread, branch))
 
     @wraps(submit)
     def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         if branch := fork_for(work):
             # The thread that this may start belongs to the pool, and so to no branch.
-            future = on_branch(None, submit, pool, on_branch, branch, work, *args, **kwargs)
+            future = _starting(None, submit, pool, on_branch, branch, work, *args, **kwargs)
             return doing(future, branch)
         return submit(pool, work, *args, **kwargs)
 
@@ -188,10 +199,7 @@ def _follow_tasks() -> None:
 
     @wraps(create_task)
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
-        token = _current.set(branch := fork_for(coro))
-        try:
-            return doing(create_task(loop, coro, **options), branch)
-        finally:
-            _current.reset(token)
+        branch = fork_for(coro)
+        return doing(_starting(branch, create_task, loop, coro, **options), branch)
 
     asyncio.BaseEventLoop.create_task = create_task_on_branch
