@@ -137,7 +137,7 @@ def fork_for(work: object, may_be_shared: bool = False) -> Branch | None:
     return branch.fork(work, may_be_shared) if branch else None
 
 
-def _starting(branch: Branch | None, start: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+def starting(branch: Branch | None, start: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call what starts work, with this branch as the one that the work inherits."""
     if branch is _current.get():
         return start(*args, **kwargs)
@@ -165,13 +165,13 @@ def _follow_threads() -> None:
 
             thread.run = run_on_branch
         # Under gevent this spawns a greenlet, which is no second branch.
-        _starting(None, start, doing(thread, branch))
+        starting(None, start, doing(thread, branch))
 
     @wraps(submit)
     def submit_on_branch(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         if branch := fork_for(work):
             # The thread that this may start belongs to the pool, and so to no branch.
-            future = _starting(None, submit, pool, on_branch, branch, work, *args, **kwargs)
+            future = starting(None, submit, pool, on_branch, branch, work, *args, **kwargs)
             return doing(future, branch)
         return submit(pool, work, *args, **kwargs)
 
@@ -200,6 +200,6 @@ def _follow_tasks() -> None:
     @wraps(create_task)
     def create_task_on_branch(loop: Any, coro: Any, **options: Any) -> Any:
         branch = fork_for(coro)
-        return doing(_starting(branch, create_task, loop, coro, **options), branch)
+        return doing(starting(branch, create_task, loop, coro, **options), branch)
 
     asyncio.BaseEventLoop.create_task = create_task_on_branch

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
-from ..hosting.branches import current_branch, follow_branches, following, on_branch
+from ..hosting.branches import current_branch, follow_branches, following, starting
 from ..hosting.calls import on_loop
 from ..hosting.portal import InPortal, TurnName, served_turn, suspend
 from ..log.claim import Claim
@@ -89,7 +89,7 @@ class _Errand(Generic[T]):
         self._turn = TurnName(self._claim.row.id, name)
         served_turn.set(self._turn)
         # It is no new branch, since it goes on with the caller's.
-        self._task = on_branch(
+        self._task = starting(
             None, self._loop.create_task, self._run(), name=f"a2a-{self._claim.row.id}"
         )
         self._task.add_done_callback(lambda _: self._done.set())
